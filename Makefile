@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# The version that the figures were measured with. Any torch from 2.9 on works: make TORCH=torch
-TORCH ?= torch==2.13.0
+# A pair that belongs together, as timm imports both. Any from torch 2.9 on works: make TORCH=
+TORCH ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
 PYTEST ?= pytest
 INSTALLED := .venv/installed
@@ -31,5 +31,5 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[cpu,export,live,plots,dev]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[cpu,export,live,plots,dev]'
 	touch $@

@@ -17,7 +17,7 @@ from PIL import Image
 import material
 import tables
 from pgc_runtime.evaluation.corruptions import Corruption
-from pgc_runtime.sound import SAMPLE_RATE, Resampler
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Resampler
 
 CONDITIONS = {
     "clear": Corruption(),

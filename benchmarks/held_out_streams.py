@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoProcessor, WhisperFeatureExtractor, Whis
 
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.media import read_moments
-from pgc_runtime.sound import Resampler
+from pgc_runtime.sensors.sound import Resampler
 
 FRAMES, TRAINING = 1600, 600
 RNG = np.random.default_rng(0)

@@ -22,8 +22,8 @@ from pgc_models.cav_mae import CavMae
 from pgc_models.checkpoint import write_checkpoint
 from pgc_models.resize import SIZES
 from pgc_models.zero_shot import ZeroShot
-from pgc_runtime.labels import Label
-from pgc_runtime.manifest import PIXELS, Network
+from pgc_runtime.bundle.labels import Label
+from pgc_runtime.bundle.manifest import PIXELS, Network
 from pgc_runtime.media import read_moments
 
 FOLDER = Path(__file__).parents[1] / "build/benchmarks"

@@ -4,7 +4,7 @@ import click
 
 import material
 from pgc_runtime import Classifier
-from pgc_runtime.bench import WHOLE_FRAME, bench
+from pgc_runtime.cli.bench import WHOLE_FRAME, bench
 from timing import processor
 
 

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from pgc_export.backbones import Backbone
-from pgc_runtime import Frame, sound
-from pgc_runtime.manifest import FBANK, PIXELS
+from pgc_runtime import Frame
+from pgc_runtime.bundle.manifest import FBANK, PIXELS
+from pgc_runtime.sensors import sound
 
 TAPS = 97  # of the low-pass filter from 48 to 16 kHz
 

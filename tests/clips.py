@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw, ImageFont
 
 from pgc_models import demo
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 from pgc_runtime.media import read_moments
 
 

@@ -87,7 +87,7 @@ def test_onnxruntime_gpu_without_cuda_is_an_error_and_not_the_cpu(bundle_of, tmp
     past_the_search_for_a_gpu = (
         "import os; os.environ['CUDA_VISIBLE_DEVICES'] = '';"
         "from pgc_runtime.engines import onnx_runtime; onnx_runtime.gpu_name = str;"
-        "from pgc_runtime.cli import main; main()"
+        "from pgc_runtime.cli.main import main; main()"
     )
     bundle = bundle_of("cav-mae", "fp32", "tensorrt")
     ended = call("python", "-c", past_the_search_for_a_gpu, "verify", bundle, "--device", "cuda")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pgc_runtime.terminal import aligned, note, plain_errors
+from pgc_runtime.cli.terminal import aligned, note, plain_errors
 
 LOADERS = {
     "cav-mae": "cav_mae:load",
@@ -62,7 +62,7 @@ def export(
     """Export a model as a bundle for `pgc run`, if it matches the PyTorch reference."""
     from pgc_core import InputError
     from pgc_export.exporter import export_bundle
-    from pgc_runtime.parity import describe
+    from pgc_runtime.bundle.parity import describe
 
     load = pkgutil.resolve_name(f"pgc_export.backbones.{LOADERS[kind]}")
     given = {name: value for name, value in own_options.items() if value is not None}

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pooch
 
 from pgc_core import InputError
-from pgc_runtime.cache import cache_folder
+from pgc_runtime.bundle.cache import cache_folder
 
 Content = TypeVar("Content")
 

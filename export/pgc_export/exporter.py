@@ -20,14 +20,14 @@ from pgc_export.probes import KEPT_PROBES, MOST_SAMPLES, make_probes, read_sampl
 from pgc_export.publish import check_destination, publish, seal
 from pgc_export.reference import reference_tensors, reference_views
 from pgc_export.reuse import recall_graphs, remember_graphs, remembered
-from pgc_runtime import parity
-from pgc_runtime.bundle import sha256_of
-from pgc_runtime.encoder import Encoder
+from pgc_runtime.bundle import parity
+from pgc_runtime.bundle.files import sha256_of
+from pgc_runtime.bundle.manifest import Manifest
 from pgc_runtime.engines.onnx_runtime import CpuEngine
-from pgc_runtime.manifest import Manifest
+from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.media import Moment
-from pgc_runtime.sound import Floats
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.sound import Floats
 
 TOOLS = ("pgc-edge", "torch", "onnx", "onnxscript", "numpy", "pillow")
 CALIBRATION_SAMPLES = {"fp32": 0, "fp16": MOST_SAMPLES, "int8": 8}

@@ -6,6 +6,7 @@ hide it.
 """
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,9 @@ from pgc_export.backbones import Backbone
 from pgc_export.graphs import Substitutes
 from pgc_export.reference import reference_tensors
 from pgc_runtime.media import Moment
-from pgc_runtime.terminal import note, progress
+from pgc_runtime.progress import progress
+
+log = logging.getLogger(__name__)
 
 SAFE_PEAK = torch.finfo(torch.float16).max / 4  # room for inputs that are harsher than any seen
 
@@ -63,7 +66,7 @@ def halved(backbone: Backbone, moments: Sequence[Moment]) -> tuple[nn.Module, bo
     for name, layer in backbone.model.named_modules():
         if isinstance(layer, nn.Linear) and (peak := peaks.by_weight.get(id(layer.weight))):
             if peak > SAFE_PEAK:
-                note(f"{name} stays in fp32: it reaches {peak:.3g}, too near fp16's limit")
+                log.info(f"{name} stays in fp32: it reaches {peak:.3g}, too near fp16's limit")
             else:
                 replaced[id(layer)] = copy.deepcopy(layer).half()
     return copy.deepcopy(backbone.model, replaced), peaks.norm <= SAFE_PEAK

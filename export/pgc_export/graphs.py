@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from pgc_core import InputError
-from pgc_runtime.manifest import BATCH_AXIS, Graph
+from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
 
 Substitutes = Mapping[Any, Callable[..., Tensor]]  # for torch functions, while exporting
 

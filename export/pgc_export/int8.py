@@ -18,7 +18,7 @@ from pgc_export.graphs import CPU_KERNELS, Substitutes
 from pgc_export.int8_attention import LARGEST_FACTOR, AttentionError, int8_attention, int8_product
 from pgc_export.reference import reference_tensors
 from pgc_runtime.media import Moment
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
 
 GOOD_ERROR, WORST_ERROR = 0.03, 0.06  # of a layer's output, relative to its spread
 KEPT_TOKENS = 48  # of each input

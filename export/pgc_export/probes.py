@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from pgc_export.sampling import sample_moments
+from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.evaluation.corruptions import coloured_noise
-from pgc_runtime.manifest import Network
 from pgc_runtime.media import Moment
-from pgc_runtime.sound import SAMPLE_RATE
+from pgc_runtime.sensors.sound import SAMPLE_RATE
 
 MOST_SAMPLES = 256
 # Picture gain and offset, sound gain, and the share of the window that is filled.

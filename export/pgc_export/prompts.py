@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pgc_core import InputError
-from pgc_runtime.labels import COLUMNS, label_key
+from pgc_runtime.bundle.labels import COLUMNS, label_key
 from pgc_runtime.tables import read_json, read_table, read_text
 
 TEMPLATES = (

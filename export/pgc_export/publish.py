@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pgc_core import InputError
 from pgc_core.atomic import flush_to_disk
-from pgc_runtime.bundle import Bundle, sha256_of
-from pgc_runtime.manifest import MANIFEST, Manifest, StoredFile
+from pgc_runtime.bundle.files import Bundle, sha256_of
+from pgc_runtime.bundle.manifest import MANIFEST, Manifest, StoredFile
 
 OUR_FILE = re.compile(r"\w+-[0-9a-f]{12}\.(onnx|safetensors)")
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from pgc_export.backbones import Backbone
-from pgc_runtime.manifest import FBANK, PIXELS
+from pgc_runtime.bundle.manifest import FBANK, PIXELS
 from pgc_runtime.media import Moment
-from pgc_runtime.sound import Floats
+from pgc_runtime.sensors.sound import Floats
 
 
 @torch.no_grad()

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from pgc_core.atomic import replacing
-from pgc_runtime.bundle import sha256_of
-from pgc_runtime.cache import cache_folder, digest
-from pgc_runtime.sound import Floats
+from pgc_runtime.bundle.cache import cache_folder, digest
+from pgc_runtime.bundle.files import sha256_of
+from pgc_runtime.sensors.sound import Floats
 
 KEPT_GRAPHS = 6
 

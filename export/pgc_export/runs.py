@@ -1,5 +1,6 @@
 """What training and adapting share: their device, their output and their losses."""
 
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,8 @@ import torch
 
 from pgc_core import InputError
 from pgc_models import demo
-from pgc_runtime.terminal import note
+
+log = logging.getLogger(__name__)
 
 REPORTS = 20
 
@@ -48,5 +50,5 @@ class LossLog:
                 name: sum(x[name] for x in self._recent) / len(self._recent) for name in losses
             }
             listed = ", ".join(f"{name} {mean:.3f}" for name, mean in means.items())
-            note(f"step {step}/{self._steps}, loss: {listed}")
+            log.info(f"step {step}/{self._steps}, loss: {listed}")
             self._recent.clear()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from pgc_runtime.labelled import paired
+from pgc_runtime.evaluation.labelled import paired
 from pgc_runtime.media import Moment, find_media, read_clip
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
 
 Kept = TypeVar("Kept")
 

@@ -12,7 +12,7 @@ import numpy as np
 import speech
 from PIL import Image
 
-from pgc_runtime.sound import SAMPLE_RATE
+from pgc_runtime.sensors.sound import SAMPLE_RATE
 
 SOUNDS_PER_DIGIT, PICTURES_PER_DIGIT = 3000, 8000
 WINDOW = 15_600

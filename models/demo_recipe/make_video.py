@@ -12,7 +12,7 @@ import numpy as np
 import speech
 
 from pgc_runtime.evaluation.corruptions import Corruption
-from pgc_runtime.sound import SAMPLE_RATE
+from pgc_runtime.sensors.sound import SAMPLE_RATE
 
 SECONDS, CLEAN_SECONDS, SECONDS_PER_SEVERITY = 240, 40, 4
 SIZE, FRAME_RATE = 128, 2

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from numpy.random import Generator
 
 from pgc_runtime.evaluation.corruptions import coloured_noise
-from pgc_runtime.sound import SAMPLE_RATE, Resampler
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Resampler
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 ACCENTS = ["en-us", "en-gb", "en-gb-scotland", "en-gb-x-rp", "en-gb-x-gbclan", "en-029"]

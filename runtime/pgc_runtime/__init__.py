@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pgc_runtime.classifier import Classifier, step_all
-    from pgc_runtime.files import classify_file
-    from pgc_runtime.frame import Frame
+    from pgc_runtime.inference.classifier import Classifier, step_all
+    from pgc_runtime.inference.files import classify_file
+    from pgc_runtime.inference.frame import Frame
+    from pgc_runtime.inference.model import Model
+    from pgc_runtime.inference.result import Result
     from pgc_runtime.live.buffers import SoundBuffer
     from pgc_runtime.live.events import EventDetector
     from pgc_runtime.live.loop import Live
-    from pgc_runtime.model import Model
-    from pgc_runtime.result import Result
 
 __all__ = [
     "Classifier",
@@ -25,15 +25,15 @@ __all__ = [
     "step_all",
 ]
 _HOMES = {
-    "Classifier": "classifier",
+    "Classifier": "inference.classifier",
     "EventDetector": "live.events",
-    "Frame": "frame",
+    "Frame": "inference.frame",
     "Live": "live.loop",
-    "Model": "model",
-    "Result": "result",
+    "Model": "inference.model",
+    "Result": "inference.result",
     "SoundBuffer": "live.buffers",
-    "classify_file": "files",
-    "step_all": "classifier",
+    "classify_file": "inference.files",
+    "step_all": "inference.classifier",
 }
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from pgc_export.probes import make_probes
 from pgc_export.reference import reference_tensors
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
 
 KINDS = ["cav-mae", "siglip"]
 

@@ -8,8 +8,8 @@ import pytest
 from clips import error_line, invoke
 from pgc_export.cli import export
 from pgc_runtime import Classifier
-from pgc_runtime.bundle import Bundle
-from pgc_runtime.cli import main
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.cli.main import main
 
 
 def contents(folder):

@@ -4,7 +4,7 @@ import torch
 
 from clips import error_line, invoke
 from pgc_export.cli import export
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
 from tiny_models import tiny_cav_mae, write_plain_checkpoint
 
 

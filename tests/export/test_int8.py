@@ -7,7 +7,7 @@ import torch
 from pgc_export.backbones import cav_mae
 from pgc_export.exporter import export_bundle
 from pgc_export.int8 import LARGEST_FACTOR, Int8Linear, _cheapest_accurate_form
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
 from tiny_models import TINY, tiny_cav_mae, write_plain_checkpoint
 
 

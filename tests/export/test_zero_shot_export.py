@@ -14,7 +14,7 @@ from pgc_export.backbones.zero_shot import load_clip
 from pgc_export.cli import export
 from pgc_export.prompts import TEMPLATES, prompts_by_label
 from pgc_runtime import Classifier
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 from tiny_models import write_tiny_zero_shot
 
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from pgc_runtime import SoundBuffer, sound
+from pgc_runtime import SoundBuffer
 from pgc_runtime.live.secrets import redacted
-from pgc_runtime.sound import Resampler, SlidingLogMel, log_mel
+from pgc_runtime.sensors import sound
+from pgc_runtime.sensors.sound import Resampler, SlidingLogMel, log_mel
 
 
 @pytest.mark.parametrize("seed", range(8))

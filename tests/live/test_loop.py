@@ -14,7 +14,7 @@ from clips import error_line, invoke, write_clip
 from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 from pgc_runtime.live.saver import usual_interval
 from servers import Run, wait_for
 

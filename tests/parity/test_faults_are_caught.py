@@ -7,11 +7,11 @@ import pytest
 
 from pgc_export import exporter
 from pgc_export.backbones import cav_mae
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.parity import Comparison, ParityError, enforce, measure, verify
 from pgc_runtime.engines import open_engine
-from pgc_runtime.parity import Comparison, ParityError, enforce, measure, verify
-from pgc_runtime.picture import Pixels
-from pgc_runtime.sound import Filterbank
+from pgc_runtime.sensors.picture import Pixels
+from pgc_runtime.sensors.sound import Filterbank
 
 
 def swap_colours(monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 from pgc_export.backbones.cav_mae import preprocessing
 from pgc_models import preprocess
 from pgc_models.cav_mae import CavMaeSize
-from pgc_runtime.resampling import Resampler, has_matrix, resample
-from pgc_runtime.resizing import resize, seen_part
+from pgc_runtime.sensors.resampling import Resampler, has_matrix, resample
+from pgc_runtime.sensors.resizing import resize, seen_part
 
 
 @pytest.mark.parametrize("seed", range(24))

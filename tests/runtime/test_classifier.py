@@ -4,10 +4,11 @@ from PIL import Image
 
 from clips import demo_moments, edit_manifest
 from pgc_core import InputError, StateError
-from pgc_runtime import Classifier, parity
+from pgc_runtime import Classifier
+from pgc_runtime.bundle import parity
+from pgc_runtime.bundle.manifest import BundleError
 from pgc_runtime.engines.onnx_runtime import CpuEngine
-from pgc_runtime.manifest import BundleError
-from pgc_runtime.novelty import new_samples
+from pgc_runtime.sensors.novelty import new_samples
 
 
 @pytest.fixture(scope="module")

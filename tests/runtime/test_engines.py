@@ -14,9 +14,10 @@ from clips import error_line, invoke
 from host_engine import HostEngine
 from pgc_export.probes import make_probes
 from pgc_export.reference import reference_tensors
-from pgc_runtime import doctor, extras
-from pgc_runtime.bundle import Bundle
-from pgc_runtime.cli import main
+from pgc_runtime import extras
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.cli import doctor
+from pgc_runtime.cli.main import main
 from pgc_runtime.engines import plans
 from pgc_runtime.extras import DeviceError
 

@@ -10,8 +10,8 @@ from PIL import Image
 from clips import chirps, demo_moments, error_line, invoke, write_clip
 from pgc_core import METHODS
 from pgc_runtime import Classifier
-from pgc_runtime.cli import main
-from pgc_runtime.commands.evaluate import ORDERS
+from pgc_runtime.cli.commands.evaluate import ORDERS
+from pgc_runtime.cli.main import main
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.corruptions import PICTURE_CORRUPTIONS, SOUND_CORRUPTIONS, Corruption
 from pgc_runtime.evaluation.orders import arrange

@@ -14,8 +14,8 @@ from devices import GPUS, need
 from host_engine import HostEngine
 from pgc_core import InputError
 from pgc_runtime import Classifier, Frame, Model, engines, step_all
-from pgc_runtime.calibration import Calibration
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
+from pgc_runtime.inference.calibration import Calibration
 from shared_data import shared_path
 
 BATCH = 4

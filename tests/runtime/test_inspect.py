@@ -9,7 +9,7 @@ from pgc_core.learned import learned_gaussians
 from pgc_models.adapgc import AdaPgc
 from pgc_models.dota import Dota
 from pgc_runtime import Classifier
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 
 
 def test_a_bundle_is_described(demo_int8_bundle):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from pgc_core import InputError
-from pgc_runtime.labels import read_labels
+from pgc_runtime.bundle.labels import read_labels
 
 NAMES = ["dog barking", "car, passing by", "café"]
 

@@ -10,7 +10,7 @@ from clips import chirps, write_clip
 from pgc_core import InputError
 from pgc_runtime.media import find_media, read_moments
 from pgc_runtime.media.decoder import SparingDecoder
-from pgc_runtime.sound import log_mel
+from pgc_runtime.sensors.sound import log_mel
 
 WINDOW = 8000
 ASYMMETRIC = np.zeros((32, 48, 3), np.uint8)

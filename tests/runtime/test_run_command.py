@@ -9,8 +9,8 @@ from clips import demo_moments, error_line, invoke, write_clip
 from clips import run_lines as run
 from pgc_core import load_calibrator
 from pgc_models import demo
-from pgc_runtime.cli import main
-from pgc_runtime.terminal import printable
+from pgc_runtime.cli.main import main
+from pgc_runtime.cli.terminal import printable
 from servers import PGC
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from clips import demo_moments, invoke, run_lines, write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 from shared_data import shared_path
 
 THRESHOLD = 0.8  # of an event, by default

@@ -9,7 +9,7 @@ from pgc_core import load_calibrator
 from pgc_export.backbones import zero_shot
 from pgc_export.exporter import export_bundle
 from pgc_runtime import Classifier
-from pgc_runtime.cli import main
+from pgc_runtime.cli.main import main
 from tiny_models import write_tiny_zero_shot
 
 

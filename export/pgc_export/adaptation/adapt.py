@@ -1,5 +1,6 @@
 """From a checkpoint and unlabelled recordings to an adapted checkpoint."""
 
+import logging
 import math
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from pgc_export.sampling import sample_moments
 from pgc_models.adapgc_gradient import Parts
 from pgc_models.checkpoint import write_checkpoint
 from pgc_runtime.media import Moment
-from pgc_runtime.picture import Picture
-from pgc_runtime.sound import Floats
-from pgc_runtime.terminal import note, progress
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import Floats
+
+log = logging.getLogger(__name__)
 
 BATCH = 16
 MOST_FRAMES = 4096
@@ -55,14 +58,14 @@ def adapt(
                 f"takes {BATCH}; record more"
             )
         steps = steps or len(frames) // BATCH
-        note(f"Adapting on {len(frames)} frames, in {steps} steps")
+        log.info(f"Adapting on {len(frames)} frames, in {steps} steps")
         rng, passes = np.random.default_rng(seed), math.ceil(steps / (len(frames) // BATCH))
         order = [rng.permutation(len(frames))[len(frames) % BATCH :] for _ in range(passes)]
-        method, log = FastAdaPgc(stored.model.to(place), parts), LossLog(steps)
+        method, losses = FastAdaPgc(stored.model.to(place), parts), LossLog(steps)
         for step, batch in enumerate(
             progress(np.reshape(order, (-1, BATCH))[:steps], "Adapting"), 1
         ):
             fbank, squares = (np.array(x) for x in zip(*(frames[i] for i in batch), strict=True))
             inputs = (torch.from_numpy(x).to(place) for x in (fbank, pixels(squares)))
-            log.add(step, method.adapt(*inputs))
+            losses.add(step, method.adapt(*inputs))
         write_checkpoint(draft, method.averaged, stored.labels)

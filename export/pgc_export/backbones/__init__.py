@@ -9,9 +9,9 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pgc_runtime.labels import Label
-from pgc_runtime.manifest import Network
-from pgc_runtime.sound import Floats
+from pgc_runtime.bundle.labels import Label
+from pgc_runtime.bundle.manifest import Network
+from pgc_runtime.sensors.sound import Floats
 
 
 @dataclass(frozen=True)

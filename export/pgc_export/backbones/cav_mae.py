@@ -9,10 +9,10 @@ from pgc_export.download import VGGSOUND, downloaded
 from pgc_models import demo, preprocess
 from pgc_models.cav_mae import CavMaeSize
 from pgc_models.checkpoint import Checkpoint, CheckpointError, read_checkpoint
-from pgc_runtime.labels import Label, read_labels
-from pgc_runtime.manifest import FBANK, PIXELS, Graph, Network
-from pgc_runtime.picture import Pixels
-from pgc_runtime.sound import Filterbank
+from pgc_runtime.bundle.labels import Label, read_labels
+from pgc_runtime.bundle.manifest import FBANK, PIXELS, Graph, Network
+from pgc_runtime.sensors.picture import Pixels
+from pgc_runtime.sensors.sound import Filterbank
 
 # Each tower ends in its own view, so one sensor needs one graph and unchanged sound needs none.
 GRAPHS = [

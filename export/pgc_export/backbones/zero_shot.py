@@ -13,10 +13,10 @@ from pgc_export.prompts import prompts_by_label
 from pgc_export.reuse import remembered
 from pgc_models.checkpoint import CheckpointError
 from pgc_models.zero_shot import ZeroShot
-from pgc_runtime.labels import read_labels
-from pgc_runtime.manifest import PIXELS, Graph, Network
-from pgc_runtime.picture import Pixels
-from pgc_runtime.terminal import progress
+from pgc_runtime.bundle.labels import read_labels
+from pgc_runtime.bundle.manifest import PIXELS, Graph, Network
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.picture import Pixels
 
 GRAPHS = [Graph("image_tower", [PIXELS], ["fused"])]
 

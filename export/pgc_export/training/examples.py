@@ -13,11 +13,11 @@ from torch import Tensor
 from pgc_core import InputError
 from pgc_export.backbones.cav_mae import preprocessing
 from pgc_models.cav_mae import CavMaeSize
-from pgc_runtime.labelled import Clip
+from pgc_runtime.evaluation.labelled import Clip
 from pgc_runtime.media import read_clip
 from pgc_runtime.media.files import PICTURE_SUFFIXES, SOUND_SUFFIXES
-from pgc_runtime.sound import SAMPLE_RATE
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.sound import SAMPLE_RATE
 
 
 def split(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:

@@ -1,5 +1,6 @@
 """From a folder of clips to a checkpoint, and its results on the recordings that were held out."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,8 +21,9 @@ from pgc_models.adapgc_gradient import VIEWS
 from pgc_models.cav_mae import PATCH, CavMae
 from pgc_models.checkpoint import write_checkpoint
 from pgc_models.resize import SIZES, audio_rows, resized
-from pgc_runtime.labelled import read_class_folders
-from pgc_runtime.terminal import note
+from pgc_runtime.evaluation.labelled import read_class_folders
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ def train(data: Path, output: Path, settings: Settings) -> list[list[str]]:
     with replacing(output) as draft:  # entered first, so that a bad path costs no training
         examples = Examples(kept, labels, model.size)
         checks = Examples(held, labels, model.size) if held else None
-        note(f"{len(labels)} classes; {len(kept)} recordings to train on and {len(held)} held out")
+        log.info(
+            f"{len(labels)} classes; {len(kept)} recordings to train on and {len(held)} held out"
+        )
         if settings.start and not (settings.fine_tune and knows_labels):
             features = features_of(model, examples, saved, "training features")
             LossLog(1).add(1, {"head": fit_head(model, features, examples.pairs[:, 0])})

@@ -10,7 +10,7 @@ from pgc_export.training.examples import Examples
 from pgc_export.training.resume import Progress
 from pgc_models.adapgc_gradient import VIEWS
 from pgc_models.cav_mae import CavMae
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
 
 BATCH_NUMBERS = 2**20  # tokens times width
 PRIOR_VARIANCE = 30  # of a logit, before any clip is seen

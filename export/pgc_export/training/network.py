@@ -11,7 +11,7 @@ from pgc_export.training import augment
 from pgc_export.training.examples import Examples
 from pgc_export.training.resume import Progress
 from pgc_models.cav_mae import CavMae
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
 
 BATCH_NUMBERS, SMALLEST_BATCH, LARGEST_BATCH = 2**22, 8, 96  # the first in tokens times width
 FRESH_RATE, FINE_RATE = 2e-3, 1e-4

@@ -1,5 +1,6 @@
 """Progress kept beside the output, so that the same command carries on where it stopped."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +10,10 @@ from typing import Any
 import torch
 
 from pgc_core.atomic import replacing
-from pgc_runtime.cache import digest
-from pgc_runtime.terminal import note, on_stop_signals
+from pgc_runtime.bundle.cache import digest
+from pgc_runtime.cli.terminal import on_stop_signals
+
+log = logging.getLogger(__name__)
 
 INTERVAL = 30  # seconds, and never more than a twentieth of the time spent
 
@@ -24,9 +27,9 @@ class Progress:
         if self._path.exists():
             try:
                 self.stages = torch.load(self._path, "cpu", weights_only=True)[self._job]
-                note(f"Resuming from {self._path}")
+                log.info(f"Resuming from {self._path}")
             except Exception:  # damaged, which can raise anything, or of another job
-                note(f"{self._path} does not match this run; starting from the beginning")
+                log.info(f"{self._path} does not match this run; starting from the beginning")
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Callable[[Callable[[], Any]], None]]:
@@ -42,7 +45,7 @@ class Progress:
                     torch.save({self._job: self.stages}, draft)
                 due = time.monotonic() + max(INTERVAL, 20 * (time.monotonic() - start))
             if signals:
-                note("Stopped; run the same command again to carry on")
+                log.info("Stopped; run the same command again to carry on")
                 raise SystemExit(128 + signals[0])
 
         with on_stop_signals(signals.append):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from pgc_core import InputError
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.onnx_runtime import CpuEngine, CudaEngine
 from pgc_runtime.engines.tensorrt import TensorRtEngine
-from pgc_runtime.manifest import Graph
-from pgc_runtime.sound import Floats
+from pgc_runtime.sensors.sound import Floats
 
 
 class Engine(Protocol):

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgc_core.arrays import Array
-from pgc_runtime.arrays import matrices_in_use
 from pgc_runtime.extras import require
+from pgc_runtime.sensors.arrays import matrices_in_use
 
 Answer = TypeVar("Answer")
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from pgc_core import InputError
 from pgc_core.arrays import Array, to_numpy
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.cuda import Cuda
-from pgc_runtime.manifest import Graph
-from pgc_runtime.sound import Floats
+from pgc_runtime.sensors.sound import Floats
 
 
 @dataclass(frozen=True)

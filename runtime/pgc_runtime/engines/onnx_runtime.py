@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
 from pgc_runtime.engines.cuda import address, cuda
 from pgc_runtime.engines.gpu import BoundGraph, GpuEngine
 from pgc_runtime.extras import DeviceError, gpu_name, require
-from pgc_runtime.manifest import BATCH_AXIS, Graph
-from pgc_runtime.sound import Floats
+from pgc_runtime.sensors.sound import Floats
 
 # On the CPU each of these is slower than the two steps that it replaces.
 SLOWER_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]

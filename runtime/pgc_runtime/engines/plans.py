@@ -5,6 +5,7 @@ One strongly typed path serves TensorRT 10, 11 and RTX: precision comes from the
 
 import fcntl
 import hashlib
+import logging
 import time
 from collections.abc import Callable
 from functools import cache
@@ -13,10 +14,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pgc_core.atomic import replacing
-from pgc_runtime.bundle import sha256_of
-from pgc_runtime.cache import cache_folder, digest
+from pgc_runtime.bundle.cache import cache_folder, digest
+from pgc_runtime.bundle.files import sha256_of
 from pgc_runtime.extras import DeviceError, require
-from pgc_runtime.terminal import note, spinner
+from pgc_runtime.progress import spinner
+
+log = logging.getLogger(__name__)
 
 Loaded = TypeVar("Loaded")
 
@@ -89,7 +92,7 @@ def build_plan(graph: Path, frames: int = 1) -> bytes:
             f"{tensorrt_version()} could not build {graph.name}; free some GPU memory, "
             "or use --device cuda"
         )
-    note(f"Built it in {time.monotonic() - start:.0f} s")
+    log.info(f"Built it in {time.monotonic() - start:.0f} s")
     return bytes(plan)
 
 

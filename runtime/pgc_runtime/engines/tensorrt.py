@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.cuda import address, cuda
 from pgc_runtime.engines.gpu import BoundGraph, GpuEngine
 from pgc_runtime.engines.plans import load_plan, logger, tensorrt, tensorrt_version
 from pgc_runtime.extras import DeviceError, gpu_name, require
-from pgc_runtime.manifest import Graph
 
 
 class TensorRtEngine(GpuEngine):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pgc_core.arrays import softmax
-from pgc_runtime.bundle import Bundle
-from pgc_runtime.calibration import fresh_calibrator
+from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.features import Frame
 from pgc_runtime.evaluation.orders import Indices
-from pgc_runtime.terminal import progress
+from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.progress import progress
 
 Curve = list[tuple[int, float]]
 

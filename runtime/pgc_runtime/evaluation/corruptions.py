@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from pgc_core import InputError
-from pgc_runtime.picture import Picture
-from pgc_runtime.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
 
 Values = NDArray[Any]
 SIGNAL_TO_NOISE = (20, 13, 6, 0, -6)  # decibels, by severity

@@ -9,18 +9,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pgc_core import METHODS, InputError, MemoryLimitError
-from pgc_runtime.bundle import Bundle
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.labels import label_key, read_labels
+from pgc_runtime.bundle.manifest import Manifest
+from pgc_runtime.bundle.parity import verify_once
 from pgc_runtime.engines import open_engine
 from pgc_runtime.engines.onnx_runtime import usable_cores
 from pgc_runtime.evaluation import compare, metrics
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.evaluation.features import Extractor, Frame
+from pgc_runtime.evaluation.labelled import Clip, paired, read_clips
 from pgc_runtime.evaluation.orders import Indices, arrange
-from pgc_runtime.labelled import Clip, paired, read_clips
-from pgc_runtime.labels import label_key, read_labels
-from pgc_runtime.manifest import Manifest
 from pgc_runtime.media import find_media
-from pgc_runtime.parity import verify_once
 
 FROZEN = "source"
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pgc_core import InputError
-from pgc_runtime.encoder import Encoder
+from pgc_runtime.bundle.manifest import FBANK, PIXELS, Manifest
 from pgc_runtime.engines import Engine
 from pgc_runtime.evaluation.corruptions import Corruption
-from pgc_runtime.frame import Encoding, Reading
-from pgc_runtime.manifest import FBANK, PIXELS, Manifest
+from pgc_runtime.inference.encoder import Encoder
+from pgc_runtime.inference.frame import Encoding, Reading
 from pgc_runtime.media import Moment, read_clip
-from pgc_runtime.sound import Floats
-from pgc_runtime.terminal import progress
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.sound import Floats
 
 BATCH = 256
 HOP = 1.0  # seconds, as in pgc run

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from pgc_runtime.evaluation import summary
 from pgc_runtime.evaluation.evaluate import FROZEN, Evaluation
-from pgc_runtime.plotting import plot_style, short
+from pgc_runtime.evaluation.plotting import plot_style, short
 
 MOST_NAMED_CLASSES = 50
 MOST_PLOTTED_CLASSES = 400

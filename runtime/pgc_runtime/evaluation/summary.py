@@ -1,8 +1,8 @@
 """An evaluation in words and tables, the same for the terminal and the report."""
 
 from pgc_core import DEFAULT_METHOD
+from pgc_runtime.cli.terminal import aligned
 from pgc_runtime.evaluation.evaluate import FROZEN, Evaluation
-from pgc_runtime.terminal import aligned
 
 Table = list[list[str]]  # the first row is the header
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgc_runtime.picture import Picture
-from pgc_runtime.sound import FRAME_STEP, SAMPLE_RATE, Floats, Resampler, as_channels, to_mono
+from pgc_runtime.sensors.channels import as_channels, to_mono
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import FRAME_STEP, SAMPLE_RATE, Floats, Resampler
 
 LONGEST_SPLICE = 0.25  # seconds of lost sound that one window may span
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pgc_core import InputError
 from pgc_core.arrays import softmax
-from pgc_runtime.labels import label_key
-from pgc_runtime.result import Result
+from pgc_runtime.bundle.labels import label_key
+from pgc_runtime.inference.result import Result
 
 
 @dataclass(frozen=True)

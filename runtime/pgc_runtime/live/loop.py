@@ -10,12 +10,12 @@ from datetime import datetime, timezone
 from typing import Any
 
 from pgc_core import InputError
-from pgc_runtime.classifier import Classifier, NoViewError
+from pgc_runtime.inference.classifier import Classifier, NoViewError
+from pgc_runtime.inference.result import Result
 from pgc_runtime.live.buffers import Shot
 from pgc_runtime.live.sources import OPEN_TIMEOUT, STALL, open_sources
-from pgc_runtime.picture import Picture
-from pgc_runtime.result import Result
-from pgc_runtime.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
 
 POLL = 0.05  # seconds
 SHORTEST_SOUND = 0.25  # seconds; less says nothing

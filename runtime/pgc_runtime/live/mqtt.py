@@ -1,6 +1,7 @@
 """Events to an MQTT broker, from paho's own thread. The loop only ever adds to a bounded queue."""
 
 import json
+import logging
 import socket
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from pgc_core import InputError
 from pgc_runtime.extras import require
 from pgc_runtime.live.secrets import redacted
-from pgc_runtime.terminal import note
+
+log = logging.getLogger(__name__)
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 QUEUED_MESSAGES = 1000
@@ -92,4 +94,4 @@ class Mqtt:
     def _report(self, state: str) -> None:
         if state != self._state:
             self._state = state
-            note(f"The broker {self._name} is {state}")
+            log.warning(f"The broker {self._name} is {state}")

@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, field
 import click
 from rich.cells import set_cell_size
 
+from pgc_runtime.cli.printing import views_text
+from pgc_runtime.cli.terminal import CLEAR_LINE, note, printable
 from pgc_runtime.live.events import Event, EventDetector
 from pgc_runtime.live.loop import Live, LiveResult, SensorStatus, utc_now
 from pgc_runtime.live.mqtt import Mqtt
 from pgc_runtime.live.preview import FrameRate, Preview
-from pgc_runtime.printing import views_text
-from pgc_runtime.terminal import CLEAR_LINE, note, printable
 
 REDRAW = 0.1  # seconds between redrawings of the live line
 

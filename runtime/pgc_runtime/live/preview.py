@@ -18,9 +18,9 @@ import numpy as np
 from PIL import Image
 
 from pgc_core import InputError
-from pgc_runtime.classifier import Classifier
+from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.live.loop import LiveResult, SensorStatus
-from pgc_runtime.sound import log_mel
+from pgc_runtime.sensors.sound import log_mel
 
 PAGE = Path(__file__).with_name("preview.html")
 PICTURE_SIDE = 640

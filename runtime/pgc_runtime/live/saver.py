@@ -1,13 +1,15 @@
 """Save the state now and then from another thread, as seldom as an SD card would like."""
 
 import copy
+import logging
 import threading
 import time
 from typing import Any
 
 from pgc_core import Calibrator, PgcError
-from pgc_runtime.state import StateFile
-from pgc_runtime.terminal import note
+from pgc_runtime.inference.state import StateFile
+
+log = logging.getLogger(__name__)
 
 SHORTEST_INTERVAL = 300  # seconds
 BYTES_A_DAY = 500e6
@@ -43,11 +45,13 @@ class Saver:
             self._file.save(calibrator)
         except (OSError, PgcError) as error:
             if not self._failing:
-                note(f"The state was not saved ({error}); running on, and trying again later")
+                log.warning(
+                    f"The state was not saved ({error}); running on, and trying again later"
+                )
             self._failing = True
         else:
             if self._failing:
-                note("The state is being saved again")
+                log.warning("The state is being saved again")
             self._failing = False
 
     def close(self) -> None:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pgc_runtime.classifier import Classifier
+from pgc_runtime.cli.terminal import note, on_stop_signals
+from pgc_runtime.inference.classifier import Classifier
+from pgc_runtime.inference.state import StateFile
 from pgc_runtime.live.events import EventDetector
 from pgc_runtime.live.loop import Live
 from pgc_runtime.live.mqtt import Mqtt
 from pgc_runtime.live.outputs import Outputs
 from pgc_runtime.live.preview import Preview
 from pgc_runtime.live.saver import Saver
-from pgc_runtime.state import StateFile
-from pgc_runtime.terminal import note, on_stop_signals
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from pgc_core import InputError
 from pgc_runtime.limits import LimitError, check_pixels, too_many_pixels
 from pgc_runtime.media.survey import open_container, survey
 from pgc_runtime.media.tracks import GAP, PictureTrack, SoundTrack
-from pgc_runtime.picture import Picture, as_picture
-from pgc_runtime.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.picture import Picture, as_picture
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
 
 
 def _suffixes(names: str) -> set[str]:

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from pgc_runtime.limits import check_pixels
 from pgc_runtime.media.decoder import SparingDecoder
 from pgc_runtime.media.survey import Video
-from pgc_runtime.picture import Picture
-from pgc_runtime.sound import FRAME_SAMPLES, SAMPLE_RATE, Floats, Resampler, to_mono
+from pgc_runtime.sensors.channels import to_mono
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import FRAME_SAMPLES, SAMPLE_RATE, Floats, Resampler
 
 ROUNDING = 1e-3  # seconds: Matroska's timestamps are whole milliseconds
 JITTER = 0.02  # seconds by which sound may stray from its timestamps before it is moved

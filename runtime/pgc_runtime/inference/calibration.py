@@ -1,0 +1,109 @@
+"""The calibrator's side of one camera: from features to results, and the state file."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from os import PathLike
+from typing import Any
+
+from pgc_core import Calibrator, InputError, create_calibrator
+from pgc_core.arrays import to_numpy
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.labels import label_key
+from pgc_runtime.extras import gpu_name, require
+from pgc_runtime.inference.result import Result
+from pgc_runtime.inference.state import StateFile
+from pgc_runtime.sensors.sound import Floats
+
+SIGNATURE_VALUES = 64  # of each view
+
+
+def fresh_calibrator(
+    bundle: Bundle, method: str, arrays: str, options: dict[str, Any]
+) -> Calibrator[Any]:
+    """The signature is a probe's reference features, which no label or precision changes."""
+    if arrays not in ("numpy", "cupy"):
+        raise InputError(f"arrays is {arrays!r}; choose numpy or cupy")
+    if arrays == "cupy":
+        gpu_name()  # raises, with the fix, where there is no GPU
+    manifest, probes = bundle.manifest, bundle.arrays("probes")
+    features = [x.reshape(-1) for name, x in sorted(probes.items()) if name.startswith("view.")]
+    return create_calibrator(
+        method,
+        require(arrays).asarray(bundle.weight),
+        bundle.bias,
+        manifest.network.views,
+        model_id=manifest.model_id,
+        labels=manifest.labels,
+        signature=[value for x in features for value in x[:SIGNATURE_VALUES].tolist()],
+        **options,
+    )
+
+
+class Calibration:
+    """Takes (1, width) features for each view. `close` writes the state file, if there is one."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        method: str,
+        arrays: str,
+        state: str | PathLike[str] | StateFile | None,
+        options: dict[str, Any],
+    ) -> None:
+        self._state = state if state is None or isinstance(state, StateFile) else StateFile(state)
+        try:
+            self.calibrator = fresh_calibrator(bundle, method, arrays, options)
+            if self._state:
+                self.calibrator = self._state.resume(self.calibrator, options)
+        except BaseException:
+            self.abandon()
+            raise
+
+    def step(self, features: dict[str, Floats], novelty: Mapping[str, float]) -> Result:
+        return self._result(features, self.calibrator.step(features, novelty))
+
+    def predict(self, features: dict[str, Floats]) -> Result:
+        return self._result(features, self.calibrator.predict(features))
+
+    def teach(
+        self, features: dict[str, Floats], labels: Sequence[str], sources: Sequence[str]
+    ) -> None:
+        """Take (n, width) features. A label in another case or spacing is not a new one."""
+        known = [*self.calibrator.labels, *(x.label for x in self.calibrator.examples)]
+        exact, loose = set(known), {label_key(label): label for label in reversed(known)}
+        names = []
+        for label in labels:
+            if not isinstance(label, str):
+                raise InputError(f"the label is {label!r}; give it as text")
+            tidy = " ".join(label.split())
+            names.append(label if label in exact else loose.setdefault(label_key(label), tidy))
+        self.calibrator.teach(features, names, sources)
+
+    def cut(self) -> None:
+        self.calibrator.cut()
+
+    def reset(self) -> None:
+        self.calibrator.reset()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        self.calibrator.save(path)
+
+    def close(self) -> None:
+        if self._state:
+            with closing(self._state):
+                self._state.save(self.calibrator)
+
+    def abandon(self) -> None:
+        """Let go of the state file without writing it."""
+        if self._state:
+            self._state.close()
+
+    def _result(self, features: dict[str, Floats], logits: Floats) -> Result:
+        on_device = {view: self.calibrator.xp.asarray(rows) for view, rows in features.items()}
+        return Result(
+            self.calibrator.labels,
+            to_numpy(logits)[0],
+            to_numpy(self.calibrator.source_logits(on_device))[0],
+            {view: rows[0] for view, rows in features.items()},
+            self.calibrator.reliability,
+        )

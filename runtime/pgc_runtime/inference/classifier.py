@@ -1,0 +1,229 @@
+"""The path of one frame: preprocess, encode, calibrate."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from os import PathLike
+from typing import Any
+
+from numpy.typing import ArrayLike
+from PIL.Image import Image
+from threadpoolctl import ThreadpoolController
+
+from pgc_core import DEFAULT_METHOD, Calibrator, Example, InputError
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.inference.calibration import Calibration
+from pgc_runtime.inference.encoder import Encoder
+from pgc_runtime.inference.frame import Encoding, Frame, Reading
+from pgc_runtime.inference.frame import NoViewError as NoViewError
+from pgc_runtime.inference.model import Model, Session
+from pgc_runtime.inference.result import Result
+from pgc_runtime.inference.state import StateFile
+from pgc_runtime.sensors.picture import Color, as_picture
+from pgc_runtime.sensors.region import Region
+from pgc_runtime.sensors.sound import Floats
+
+
+class Classifier:
+    """Classify frames with a bundle, and learn from them. Use it from one thread at a time.
+
+    In place of a bundle's folder, give a `Model` to share it between cameras.
+    `device` defaults to the bundle's target, `views` to all of its views, and `region` (left,
+    top, width and height, in pixels or fractions) to the whole picture. A `state` file is
+    resumed if it exists, and written by `close`. `arrays` is where the calibrator runs,
+    "numpy" or "cupy", and `options` go to its method.
+    """
+
+    def __init__(
+        self,
+        bundle: str | PathLike[str] | Model,
+        method: str = DEFAULT_METHOD,
+        *,
+        device: str | None = None,
+        threads: int | None = None,
+        arrays: str = "numpy",
+        views: Sequence[str] | None = None,
+        region: Sequence[float] | None = None,
+        state: str | PathLike[str] | StateFile | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(bundle, Model) and (device or threads):
+            raise InputError("a shared Model has its device and threads already; give them to it")
+        self.bundle = bundle.bundle if isinstance(bundle, Model) else Bundle(bundle)
+        self.network = self.bundle.manifest.network
+        if views is not None and not (views and set(views) <= set(self.network.views)):
+            raise InputError(f"views is {views!r}; choose a list from {self.network.views}")
+        self._region = Region() if region is None else Region.of(region)
+        self.calibration = Calibration(self.bundle, method, arrays, state, options)
+        try:
+            model = (
+                bundle
+                if isinstance(bundle, Model)
+                else Model(self.bundle, device=device, threads=threads)
+            )
+        except BaseException:
+            self.calibration.abandon()
+            raise
+        self.device = model.device
+        self._pools = ThreadpoolController().select(user_api="blas")
+        self._opened: tuple[Model, Session] | None = model, model.session(views)
+        self._last_learned: dict[str, Reading] = {}
+
+    @property
+    def calibrator(self) -> Calibrator[Any]:
+        return self.calibration.calibrator
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The bundle's, and then those that only examples name."""
+        return self.calibrator.labels
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return self.calibrator.examples
+
+    @property
+    def model(self) -> Model:
+        return self._parts()[0]
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._parts()[1].encoder
+
+    def step(
+        self,
+        image: ArrayLike | Image | None = None,
+        audio: ArrayLike | None = None,
+        sample_rate: float | None = None,
+        color: Color = "rgb",
+    ) -> Result:
+        """Classify a frame and learn from it. Either sensor may be None.
+
+        `image` is uint8 (height, width, 3). `audio` is the latest window of sound, in any channel
+        layout; of a longer array the newest part is used.
+        """
+        with self._pools.limit(limits=1):  # NumPy's idle threads would spin on the engine's cores
+            return self._learn(self._encode(Frame(image, audio, sample_rate, color)))
+
+    def predict(
+        self,
+        image: ArrayLike | Image | None = None,
+        audio: ArrayLike | None = None,
+        sample_rate: float | None = None,
+        color: Color = "rgb",
+    ) -> Result:
+        """Classify a frame as `step` does, and learn nothing."""
+        with self._pools.limit(limits=1):
+            encoding = self._encode(Frame(image, audio, sample_rate, color))
+            return self.calibration.predict(encoding.features)
+
+    def teach(
+        self,
+        label: str,
+        image: ArrayLike | Image | None = None,
+        audio: ArrayLike | None = None,
+        sample_rate: float | None = None,
+        color: Color = "rgb",
+        *,
+        source: str = "",
+    ) -> Example:
+        """Keep a frame as an example of a label, which may be new. `source` is for the list."""
+        with self._pools.limit(limits=1):
+            features = self.features(image, audio, sample_rate, color)
+            self.calibration.teach(features, [label], [source])
+        return self.examples[-1]
+
+    def forget(self, numbers: Sequence[int]) -> None:
+        """Remove the examples with these numbers, and any label that only they named."""
+        self.calibrator.forget(numbers)
+
+    def features(
+        self,
+        image: ArrayLike | Image | None = None,
+        audio: ArrayLike | None = None,
+        sample_rate: float | None = None,
+        color: Color = "rgb",
+    ) -> dict[str, Floats]:
+        """Return a frame's (1, width) features for each view, and learn nothing."""
+        return self._encode(Frame(image, audio, sample_rate, color)).features
+
+    def cut(self) -> None:
+        """Say that the next frame does not follow the last, as between two files."""
+        self._last_learned = {}
+        self.calibration.cut()
+
+    def reset(self) -> None:
+        """Forget all that was learned, the examples too."""
+        self._last_learned = {}
+        self.calibration.reset()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        self.calibration.save(path)
+
+    def field_of_view(self, height: int, width: int) -> tuple[float, float, float, float]:
+        """Return the left, top, width and height of what the model sees, from 0 to 1."""
+        spans = self._region.slices(height, width)
+        shorter = min(span.stop - span.start for span in spans)
+        (top, bottom), (left, right) = (
+            [
+                (span.start + x) / side
+                for x in self.network.pixels.kept(span.stop - span.start, shorter)
+            ]
+            for span, side in zip(spans, (height, width), strict=True)
+        )
+        return left, top, right - left, bottom - top
+
+    def close(self, save: bool = True) -> None:
+        """Write the state file, if there is one, and free the engine."""
+        opened, self._opened = self._opened, None
+        if opened and save:
+            self.calibration.close()
+        elif opened:
+            self.calibration.abandon()
+
+    def __enter__(self) -> "Classifier":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _parts(self) -> tuple[Model, Session]:
+        if self._opened is None:
+            raise InputError("this Classifier is closed; open another")
+        return self._opened
+
+    def _in_region(self, frame: Frame) -> Frame:
+        if frame.image is None:
+            return frame
+        picture = as_picture(frame.image)
+        return frame._replace(image=picture[self._region.slices(*picture.shape[:2])])
+
+    def _encode(self, frame: Frame) -> Encoding:
+        model, session = self._parts()
+        [encoding] = model.encode([session], [self._in_region(frame)])
+        return encoding
+
+    def _learn(self, encoding: Encoding) -> Result:
+        novelty = encoding.novelty(self._last_learned, self.encoder.sources)
+        result = self.calibration.step(encoding.features, novelty)
+        self._last_learned = encoding.readings
+        return result
+
+
+def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list[Result]:
+    """`step` with one frame for each of several classifiers that share a `Model`.
+
+    A GPU runs the frames in batches. If any frame is refused, no classifier learns.
+    """
+    if len(frames) != len(classifiers) or len(set(classifiers)) < len(classifiers):
+        raise InputError(
+            f"there are {len(frames)} frames for {len(set(classifiers))} different classifiers; "
+            "give each classifier once, with one frame"
+        )
+    if len({classifier.model for classifier in classifiers}) > 1:
+        raise InputError("the classifiers have different models; open them all on one Model")
+    if not classifiers:
+        return []
+    first, sessions = classifiers[0], [x._parts()[1] for x in classifiers]
+    frames = [x._in_region(Frame(*frame)) for x, frame in zip(classifiers, frames, strict=True)]
+    with first._pools.limit(limits=1), closing(first.model.encode(sessions, frames)) as encodings:
+        return [x._learn(encoding) for x, encoding in zip(classifiers, encodings, strict=True)]

@@ -1,0 +1,72 @@
+"""A bundle on a device, which any number of cameras can share."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import FBANK, PIXELS
+from pgc_runtime.bundle.parity import verify_once
+from pgc_runtime.engines import open_engine
+from pgc_runtime.engines.gpu import GpuEngine
+from pgc_runtime.inference.encoder import Encoder
+from pgc_runtime.inference.frame import Encoding, Frame, Reading, possible_views
+from pgc_runtime.inference.gpu_encoder import GpuEncoder
+from pgc_runtime.inference.launcher import Camera
+from pgc_runtime.sensors.channels import to_mono
+
+
+@dataclass(frozen=True)
+class Session:
+    """One camera's reused tokens: in `encoder` if the CPU prepares frames, or else in `camera`."""
+
+    encoder: Encoder
+    camera: Camera
+
+
+class Model:
+    """Loads a bundle's graphs, and checks their parity if this device has not done so yet.
+
+    A GPU runs `batch` cameras' frames at once. Above 1, it holds the weights twice.
+    """
+
+    def __init__(
+        self,
+        bundle: str | PathLike[str] | Bundle,
+        *,
+        device: str | None = None,
+        threads: int | None = None,
+        batch: int = 1,
+    ) -> None:
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+        manifest = self.bundle.manifest
+        self.network, self.device = manifest.network, device or manifest.target
+        self.engine = open_engine(self.bundle, device, threads, batch)
+        verify_once(self.bundle, self.engine)
+        self._on_gpu = None
+        if isinstance(self.engine, GpuEngine):
+            self._on_gpu = GpuEncoder(self.network, self.engine, manifest.precision, threads)
+
+    def session(self, views: Sequence[str] | None = None) -> Session:
+        encoder = Encoder(self.network, self.engine, self.bundle.manifest.precision, views)
+        return Session(encoder, Camera(encoder.sources))
+
+    def encode(
+        self, sessions: Sequence[Session], frames: Sequence[Frame]
+    ) -> Generator[Encoding, None, None]:
+        """Yield the views of one frame for each camera. A bad frame raises before the first."""
+        if self._on_gpu:
+            yield from self._on_gpu.encode([session.camera for session in sessions], frames)
+        else:
+            yield from [self._encode(x.encoder, y) for x, y in zip(sessions, frames, strict=True)]
+
+    def _encode(self, encoder: Encoder, frame: Frame) -> Encoding:
+        arrays, window, kept = frame.arrays(self.network), None, {}
+        possible_views(encoder.sources, arrays)
+        if FBANK in arrays and self.network.filterbank:
+            mono = to_mono(arrays[FBANK])
+            window = self.network.filterbank.window(mono, frame.whole_rate)
+            kept[FBANK] = mono  # resampling would hide that two windows overlap
+        readings = encoder.read(arrays.get(PIXELS), window, frame.color)
+        features = encoder.encode(readings)
+        return Encoding(features, {name: Reading(x) for name, x in (readings | kept).items()})

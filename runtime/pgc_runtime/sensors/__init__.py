@@ -1,0 +1,1 @@
+"""Pictures and sound, from arrays to model inputs."""

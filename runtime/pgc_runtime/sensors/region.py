@@ -1,0 +1,40 @@
+"""The part of a picture that a model looks at."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from pgc_core import InputError
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of a picture: in fractions of it if no number is above 1, and otherwise in pixels."""
+
+    left: float = 0
+    top: float = 0
+    width: float = 1
+    height: float = 1
+
+    @classmethod
+    def of(cls, numbers: Sequence[float | str]) -> "Region":
+        try:
+            left, top, width, height = map(float, numbers)
+            if not (left >= 0 and top >= 0 and 0 < width < math.inf and 0 < height < math.inf):
+                raise ValueError
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"the region is {numbers}; give left, top, width and height, such as 0.5,0,0.5,1"
+            ) from error
+        return cls(left, top, width, height)
+
+    def slices(self, height: int, width: int) -> tuple[slice, slice]:
+        down, across = (height, width) if max(vars(self).values()) <= 1 else (1, 1)
+        rows = slice(round(self.top * down), round((self.top + self.height) * down))
+        columns = slice(round(self.left * across), round((self.left + self.width) * across))
+        if not (rows.start < rows.stop <= height and columns.start < columns.stop <= width):
+            raise InputError(
+                f"the region {astuple(self)} does not fit a picture of {width} x {height}; "
+                "give left, top, width and height within it"
+            )
+        return rows, columns
