@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pgc_core import InputError
 from pgc_runtime.bundle.labels import COLUMNS, label_key
@@ -38,6 +39,16 @@ def prompts_by_label(
         [form.replace("{}", label.replace("_", " ")) for form in forms] + described[key]
         for label, key in zip(labels, keys, strict=True)
     ]
+
+
+def in_lower_case(prompts: list[list[str]], tokenizer: Any) -> list[list[str]]:
+    """For a model that was trained on lower case alone. SigLIP 2's tokenizer leaves that to us.
+
+    Where the tokenizer does it, the prompts stay, as they are part of the id that states go by.
+    """
+    if tokenizer("A")["input_ids"] == tokenizer("a")["input_ids"]:
+        return prompts
+    return [[sentence.lower() for sentence in sentences] for sentences in prompts]
 
 
 def _read_templates(path: Path) -> list[str]:

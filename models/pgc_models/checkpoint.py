@@ -2,8 +2,6 @@
 
 import math
 import re
-import warnings
-import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,14 +12,12 @@ from torch import Tensor, nn
 
 from pgc_models.cav_mae import HEAD_WIDTH, PATCH, CavMae, CavMaeSize
 from pgc_models.preprocess import MEL_BINS
+from pgc_models.weights import CheckpointError as CheckpointError
+from pgc_models.weights import read_weights
 
 AUDIOSET_CLASSES = 527
 # Copies of the parts of `qkv`, which the AdaPGC authors' program leaves in its checkpoints.
 SPLIT_ATTENTION = re.compile(r"blocks_u\.\d+\.attn\.[qkv]\.(weight|bias)")
-
-
-class CheckpointError(ValueError):
-    """The file is not a usable single-label CAV-MAE."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +48,17 @@ def read_checkpoint(
     The norms default to those that the file was trained with by us, and otherwise to shared.
     `any_head` also takes pre-training and AudioSet checkpoints, whose head is to be replaced.
     """
-    stored = _unpickle(path)
-    notes = getattr(stored, "_metadata", {}).get("pgc", {})
+    state, metadata = read_weights(path, "modality_a")
+    if not state:
+        raise CheckpointError(
+            f"{path} holds the weights of another model than CAV-MAE; export its folder with "
+            "--backbone timm, hf, clip or siglip, or an ONNX copy with --backbone onnx"
+        )
+    notes = metadata.get("pgc", {})
     labels = notes.get("labels") or None
     separate_norms = (
         notes.get("separate_norms", False) if separate_norms is None else separate_norms
     )
-    state = {key.removeprefix("module."): tensor for key, tensor in stored.items()}
     state = {key: x.float() for key, x in state.items() if not SPLIT_ATTENTION.fullmatch(key)}
     if "mlp_head.1.weight" not in state and any(key.startswith("decoder") for key in state):
         if not any_head:
@@ -84,27 +84,6 @@ def read_checkpoint(
     _check_tensors(path, state, model.state_dict())
     model.load_state_dict(state, assign=True)
     return Checkpoint(model.eval(), labels)
-
-
-def _unpickle(path: Path) -> Mapping[str, Tensor]:
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about pickle protocols, ahead of our own message
-        try:
-            # torch.load skips the archive's checksums.
-            if zipfile.is_zipfile(path) and zipfile.ZipFile(file).testzip():
-                raise ValueError("a checksum does not match")
-            file.seek(0)
-            stored = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # damaged bytes make the unpickler raise nearly anything
-            raise CheckpointError(
-                f"{path} is damaged, cut short, or holds code as well as weights; "
-                "copy it again, or save only the model's state_dict()"
-            ) from error
-    if not isinstance(stored, Mapping) or not all(
-        isinstance(key, str) and isinstance(value, Tensor) for key, value in stored.items()
-    ):
-        raise CheckpointError(f"{path} is not a state dict; save only the model's state_dict()")
-    return stored
 
 
 def _size_from_shapes(path: Path, state: Mapping[str, Tensor]) -> CavMaeSize:

@@ -1,8 +1,12 @@
+import argparse
 import os
 from dataclasses import replace
 
+import numpy as np
+import onnx
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from pgc_models.cav_mae import CavMae
 from pgc_models.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
@@ -81,3 +85,81 @@ def test_code_in_a_pickle_is_not_run(tmp_path):
     with pytest.raises(CheckpointError, match="holds code"):
         read_checkpoint(saved(tmp_path, {"weight": MakesAFolder()}))
     assert not (tmp_path / "made").exists()
+
+
+def prefixed(state, prefix):
+    return {prefix + key: x for key, x in state.items()}
+
+
+def zeroed(state):
+    return {key: 0 * x for key, x in state.items()}
+
+
+WRAPPED = {
+    "compiled": lambda x: prefixed(x, "_orig_mod."),
+    "compiled and parallel": lambda x: prefixed(x, "module._orig_mod.module."),
+    "compiled by the block": lambda x: {k.replace(".0.", ".0._orig_mod."): x[k] for k in x},
+    "training loop": lambda x: {
+        "epoch": 3,
+        "best": np.float64(0.5),
+        "losses": np.ones(3, "f4"),
+        "args": argparse.Namespace(rate=0.1),
+        "optimizer": {"state": {0: {"step": torch.ones(1)}}},
+        "model_state_dict": prefixed(x, "module."),
+    },
+    "lightning": lambda x: {"state_dict": prefixed(x, "net.") | {"loss.weight": torch.ones(4)}},
+    "beside its average": lambda x: {"model_ema": zeroed(x), "model": x},
+    "any name": lambda x: {"run": {"best": prefixed(x, "audio_model.")}},
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPED.values(), ids=WRAPPED)
+def test_a_wrapped_state_dict_gives_the_same_model(tmp_path, wrap):
+    state = tiny_cav_mae().state_dict()
+    loaded = read_checkpoint(saved(tmp_path, wrap(state))).model.state_dict()
+    torch.testing.assert_close(loaded, state)
+
+
+def test_labels_survive_wrapping(tmp_path):
+    write_checkpoint(tmp_path / "a.pth", tiny_cav_mae(), list("abcd"))
+    wrapped = saved(tmp_path, {"state_dict": torch.load(tmp_path / "a.pth")})
+    assert read_checkpoint(wrapped).labels == list("abcd")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.pth"])
+def test_safetensors(tmp_path, name):
+    state = tiny_cav_mae().state_dict()
+    save_file(prefixed(state, "_orig_mod."), tmp_path / name)
+    torch.testing.assert_close(read_checkpoint(tmp_path / name).model.state_dict(), state)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+    with pytest.raises(CheckpointError, match="cut short"):
+        read_checkpoint(tmp_path / name)
+
+
+def write_onnx(path):
+    text = "<ir_version: 8> same (float[1] x) => (float[1] y) { y = Identity(x) }"
+    path.write_bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
+def write_two_models(path):
+    torch.save(dict.fromkeys(["student", "teacher"], tiny_cav_mae().state_dict()), path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (write_onnx, "is an ONNX model; export it with --backbone onnx"),
+        (lambda x: save_file({"fc.weight": torch.ones(2, 2)}, x), "another model.*timm, hf"),
+        (lambda x: torch.save({"model": {"fc.weight": torch.ones(2)}}, x), "another model"),
+        (lambda x: torch.jit.script(torch.nn.Linear(1, 1)).save(x), "is a TorchScript"),
+        (lambda x: torch.save(torch.nn.Linear(1, 1), x), r"holds code \(torch.nn"),
+        (lambda x: x.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        (write_two_models, r"several models \(student, teacher\)"),
+    ],
+)
+def test_a_sound_file_of_another_kind_is_told_what_it_is(tmp_path, write, message):
+    write(tmp_path / "model")
+    with pytest.raises(CheckpointError, match=message) as refusal:
+        read_checkpoint(tmp_path / "model")
+    assert "damaged" not in str(refusal.value)
