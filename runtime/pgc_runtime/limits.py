@@ -11,6 +11,7 @@ MOST_LABELS, LONGEST_LABEL = 100_000, 1_000
 LARGEST_LABEL_FILE = 8 * MEGABYTE
 LARGEST_LIST = 256 * MEGABYTE
 LARGEST_MANIFEST = 32 * MEGABYTE
+MOST_CHANNELS = 64
 SAMPLE_RATES = (1_000, 768_000)
 
 
@@ -35,6 +36,11 @@ def check_pixels(width: int, height: int) -> None:
 
 def too_many_pixels() -> LimitError:
     return LimitError(f"it is over the limit of {MOST_PIXELS // 10**6} megapixels; shrink it")
+
+
+def check_channels(count: int) -> None:
+    if count > MOST_CHANNELS:
+        raise LimitError(f"the sound has {count} channels; keep at most {MOST_CHANNELS}")
 
 
 def check_sample_rate(sample_rate: float) -> None:

@@ -32,7 +32,7 @@ MEDIA_SUFFIXES = PICTURE_SUFFIXES | SOUND_SUFFIXES | VIDEO_SUFFIXES
 
 @dataclass(frozen=True)
 class Moment:
-    """An upright RGB picture and mono 16 kHz sound, `time` seconds into a file."""
+    """An upright RGB picture and mono sound, `time` seconds into a file."""
 
     time: float
     image: Picture | None
@@ -62,23 +62,28 @@ def natural_order(path: Path) -> tuple[str, Path]:
 
 
 def read_clip(
-    paths: Sequence[Path], window: int | None, hop: float | None = 1.0
+    paths: Sequence[Path],
+    window: int | None,
+    hop: float | None = 1.0,
+    sample_rate: int = SAMPLE_RATE,
 ) -> Iterator[Moment]:
     """Read one file as `read_moments` does, or a picture and its sound as one moment."""
     if window is None:  # a model that does not hear needs only the picture
         paths = [path for path in paths if path.suffix.lower() not in SOUND_SUFFIXES] or paths
     if len(paths) == 1:
-        yield from read_moments(paths[0], window, hop)
+        yield from read_moments(paths[0], window, hop, sample_rate)
         return
     image = audio = None
     for path in paths:
-        [moment] = read_moments(path, window, None)
+        [moment] = read_moments(path, window, None, sample_rate)
         image = image if moment.image is None else moment.image
         audio = audio if moment.audio is None else moment.audio
     yield Moment(0.0, image, audio)
 
 
-def read_moments(path: Path, window: int | None, hop: float | None = 1.0) -> Iterator[Moment]:
+def read_moments(
+    path: Path, window: int | None, hop: float | None = 1.0, sample_rate: int = SAMPLE_RATE
+) -> Iterator[Moment]:
     """Yield the middle of every `hop` seconds, with `window` samples of sound around it.
 
     A picture gives one moment. So does a clip no longer than the window, or any clip when `hop`
@@ -88,7 +93,7 @@ def read_moments(path: Path, window: int | None, hop: float | None = 1.0) -> Ite
         if path.suffix.lower() in PICTURE_SUFFIXES:
             yield Moment(0.0, _read_picture(path), None)
         else:
-            yield from _read_tracks(path, window, hop)
+            yield from _read_tracks(path, window, hop, sample_rate)
 
 
 @contextmanager
@@ -120,9 +125,9 @@ def _read_picture(path: Path) -> Picture:
             raise InputError(str(error)) from error
 
 
-def _read_tracks(path: Path, window: int | None, hop: float | None) -> Iterator[Moment]:
+def _read_tracks(path: Path, window: int | None, hop: float | None, rate: int) -> Iterator[Moment]:
     clip = survey(path)
-    if hop is None or clip.duration <= max(hop, (window or 0) / SAMPLE_RATE):
+    if hop is None or clip.duration <= max(hop, (window or 0) / rate):
         hop, count, reach = clip.duration, 1, math.inf
     else:
         count, reach = math.ceil(clip.duration / hop - 0.5), GAP
@@ -133,7 +138,7 @@ def _read_tracks(path: Path, window: int | None, hop: float | None) -> Iterator[
             container = stack.enter_context(open_container(path))
             audio = container.streams[clip.audio]
             assert isinstance(audio, AudioStream)
-            sound = SoundTrack(container.decode(audio), window)
+            sound = SoundTrack(container.decode(audio), window, rate)
         if clip.video is not None:
             pictures = stack.enter_context(closing(PictureTrack(path, clip.video)))
         found = False

@@ -13,6 +13,7 @@ from av.video.stream import VideoStream
 
 from pgc_core import InputError
 from pgc_runtime.limits import MOST_DAYS, LimitError, check_pixels
+from pgc_runtime.media.timeline import Plan
 
 # Other formats' lengths are guesses from the bit rate, which say nothing about truncation.
 FORMATS_THAT_STATE_A_LENGTH = {"mov", "matroska", "flac"}
@@ -37,6 +38,7 @@ class Survey:
     video: Video | None
     start: float
     duration: float
+    plan: Plan | None = None
 
 
 def open_container(path: Path) -> InputContainer:

@@ -3,38 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
-from pgc_runtime.limits import check_pixels
 from pgc_runtime.media.decoder import SparingDecoder
+from pgc_runtime.media.frames import channels_of as channels_of
+from pgc_runtime.media.frames import upright as upright
 from pgc_runtime.media.survey import Video
 from pgc_runtime.sensors.channels import to_mono
 from pgc_runtime.sensors.picture import Picture
-from pgc_runtime.sensors.sound import FRAME_SAMPLES, SAMPLE_RATE, Floats, Resampler
+from pgc_runtime.sensors.sound import FRAME_SAMPLES, Floats, Resampler
 
 ROUNDING = 1e-3  # seconds: Matroska's timestamps are whole milliseconds
 JITTER = 0.02  # seconds by which sound may stray from its timestamps before it is moved
 GAP = 0.25  # seconds of missing sound that no window may span
-
-
-def upright(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Picture:
-    """Return the frame in RGB as a player shows it: turned by its tag, with square pixels."""
-    width = max(round(frame.width * (pixel_aspect or 1)), 1)
-    check_pixels(width, frame.height)
-    picture = frame.to_ndarray(format="rgb24", width=width)
-    return np.rot90(picture.astype(np.uint8, copy=False), round(frame.rotation / 90))
-
-
-def channels_of(frame: av.AudioFrame) -> NDArray[Any]:
-    """Return the frame's (channels, samples)."""
-    samples = frame.to_ndarray()
-    return samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
 
 
 class _Shown(NamedTuple):
@@ -80,17 +65,18 @@ class _Piece:
 
     start: float
     samples: Floats
+    rate: int
 
     @property
     def end(self) -> float:
-        return self.start + len(self.samples) / SAMPLE_RATE
+        return self.start + len(self.samples) / self.rate
 
 
 class SoundTrack:
-    def __init__(self, frames: Iterator[av.AudioFrame], window: int) -> None:
-        self._pieces = _pieces(frames)
+    def __init__(self, frames: Iterator[av.AudioFrame], window: int, rate: int) -> None:
+        self._pieces, self._rate = _pieces(frames, rate), rate
         self._window = window
-        self._held = _Piece(-math.inf, np.zeros(0, np.float32))
+        self._held = _Piece(-math.inf, np.zeros(0, np.float32), rate)
         self._next = next(self._pieces, None)
 
     def at(self, time: float, reach: float) -> Floats | None:
@@ -98,7 +84,7 @@ class SoundTrack:
 
         The answer is None if that sound is over `reach` seconds away.
         """
-        seconds = self._window / SAMPLE_RATE
+        seconds = self._window / self._rate
         while (piece := self._next) is not None:
             held = self._held
             if piece.start - held.end > GAP:
@@ -108,26 +94,26 @@ class SoundTrack:
             elif held.end < time + seconds / 2 or len(held.samples) < self._window:
                 kept = held.samples[-self._window :]
                 samples = np.concatenate([kept, piece.samples])
-                self._held = _Piece(piece.start - len(kept) / SAMPLE_RATE, samples)
+                self._held = _Piece(piece.start - len(kept) / self._rate, samples, self._rate)
             else:
                 break
             self._next = next(self._pieces, None)
         held = self._held
         if len(held.samples) < FRAME_SAMPLES or not held.start - reach <= time <= held.end + reach:
             return None
-        first = round((time - held.start) * SAMPLE_RATE) - self._window // 2
+        first = round((time - held.start) * self._rate) - self._window // 2
         first = max(min(first, len(held.samples) - self._window), 0)
         return held.samples[first : first + self._window]
 
 
-def _pieces(frames: Iterator[av.AudioFrame]) -> Iterator[_Piece]:
+def _pieces(frames: Iterator[av.AudioFrame], rate: int) -> Iterator[_Piece]:
     """Resample a second at a time, and start again wherever the timestamps or the rate jump."""
-    resampler, waiting = Resampler(SAMPLE_RATE), [np.zeros(0, np.float32)]
+    resampler, waiting = Resampler(rate, rate), [np.zeros(0, np.float32)]
     start, decoded_until = 0.0, -math.inf
 
     def drain(last: bool) -> Iterator[_Piece]:
         nonlocal start
-        piece = _Piece(start, resampler(np.concatenate(waiting), last))
+        piece = _Piece(start, resampler(np.concatenate(waiting), last), rate)
         start, waiting[1:] = piece.end, []
         if len(piece.samples):
             yield piece
@@ -136,7 +122,7 @@ def _pieces(frames: Iterator[av.AudioFrame]) -> Iterator[_Piece]:
         time = max(decoded_until, 0) if frame.time is None else frame.time
         if abs(time - decoded_until) > JITTER or frame.sample_rate != resampler.sample_rate:
             yield from drain(last=True)
-            resampler, start, decoded_until = Resampler(frame.sample_rate), time, time
+            resampler, start, decoded_until = Resampler(frame.sample_rate, rate), time, time
         waiting.append(to_mono(channels_of(frame)))
         decoded_until += frame.samples / frame.sample_rate
         if decoded_until - start > 1:

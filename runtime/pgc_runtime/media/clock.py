@@ -1,0 +1,176 @@
+"""Repair timestamps: cut each track into unbroken runs, and lay the runs on one clock."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import av
+from av.stream import Stream
+
+GAP = 0.25  # seconds by which a timestamp may stray before it is a break
+APART = 10.0  # seconds between two tracks that share a clock; FFmpeg's own limit for a gap
+LONGEST_STILL = 60.0  # seconds that a video with no sound may rest on one picture
+INTERLEAVE = 1.0  # seconds by which one track of a live stream may arrive ahead of the other
+REORDERED = 16  # frames: the furthest that H.264 and HEVC move one
+
+
+@dataclass
+class Run:
+    """Packets whose timestamps follow each other, from `start` to `end` seconds as stamped."""
+
+    kind: str  # "video" or "audio"
+    start: float
+    end: float
+    follows_unread_bytes: bool = False  # about as many as the missing time would take
+    starts_between_keys: bool = False
+    offset: float = 0.0  # to the repaired clock
+    lost: float = 0.0  # seconds missing before it
+    jump: float = 0.0  # of the stamps before it, which `offset` undoes
+
+    def offset_after(self, last: "Run") -> float:
+        return last.end + last.offset - self.start
+
+
+class Stamps:
+    """Follows one track's packets. `run` is the newest one's, and `time` its stamp in seconds."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.kind, self.tick = stream.type, float(stream.time_base or 1)
+        self.run: Run | None = None
+        self.time = self.duration = self.stated_end = 0.0
+        if isinstance(stream, av.VideoStream):
+            self.duration = 1 / float(stream.guessed_rate or 25)
+        self._is_reordered = False
+        self._newest = -math.inf
+        self._steps = math.inf, math.inf  # the last two by which the newest stamp advanced
+        self._first_byte: int | None = None
+        self._byte, self._seconds = 0, 0.0
+
+    def read(self, packet: "av.Packet[Any]") -> Run | None:
+        """Return the run that the packet starts, if it starts one."""
+        pts, dts, run, step = packet.pts, packet.dts, self.run, min(self._steps)
+        stamp = dts if pts is None else pts
+        time = self.time = (run.end if run else 0.0) if stamp is None else stamp * self.tick
+        stated = (packet.duration or 0) * self.tick
+        if 0 < stated <= GAP + 2 * step:  # MP4 stretches a packet over the gap that follows it
+            self.duration = stated
+        self._is_reordered |= pts != dts
+        started = None
+        if run is None or self._is_break(packet, run, step):
+            started = Run(self.kind, time, time, starts_between_keys=not packet.is_keyframe)
+            if run and self._first_byte is not None and packet.pos and self._seconds:
+                rate = (self._byte - self._first_byte) / self._seconds
+                started.follows_unread_bytes = packet.pos - self._byte > rate * (time - run.end) / 2
+            self.run = run = started
+        if time > self._newest > -math.inf:
+            self._steps = self._steps[1], time - self._newest
+        if started or time > self._newest:
+            self._newest, self.stated_end = time, time + (stated or self.duration)
+            self._seconds += time + self.duration - run.end
+            run.end = time + self.duration
+        if (byte := packet.pos) is not None:
+            self._byte = byte
+            if self._first_byte is None:
+                self._first_byte = byte
+        return started
+
+    def _is_break(self, packet: "av.Packet[Any]", run: Run, step: float) -> bool:
+        reach = REORDERED * max(self.duration, step) if self._is_reordered else 0.0
+        if self.time < self._newest:  # no frame is shown after a key frame that follows it
+            return self._newest - self.time > GAP + (0 if packet.is_keyframe else reach)
+        if packet.dts is not None:
+            reach = min(reach, self.time - packet.dts * self.tick)
+        return self.time - run.end > GAP + step + reach
+
+
+class Clock:
+    """Gives each run its offset. Time that is missing stays; a jump of the stamps is undone.
+
+    A live stream's runs are placed as they begin. A file's are placed once they are all known,
+    which also tells where each ends and which comes next.
+    """
+
+    def __init__(self, may_rest: bool, is_live: bool) -> None:
+        self._longest_still = LONGEST_STILL if may_rest else 0.0
+        self._is_live = is_live
+        self._last: dict[str, Run] = {}
+
+    def place_all(self, runs: Sequence[Run]) -> None:
+        for run, upcoming in zip(runs, [*runs[1:], None], strict=False):
+            if self._last.get(run.kind) is not run:
+                self.place(run, upcoming)
+
+    def place(self, run: Run, upcoming: Run | None = None) -> None:
+        last = self._last.get(run.kind)
+        other = next((x for x in self._last.values() if x.kind != run.kind), None)
+        if last is None:
+            self._last[run.kind] = run
+            if other:
+                run.offset = self._first_offset(run, other)
+                run.jump = other.offset - run.offset
+        elif other and (offset := self._offset_beside(run, last, other)) is not None:
+            self._settle(run, offset, is_missing=run.kind == "audio")
+        elif (
+            other
+            and upcoming
+            and upcoming.kind == other.kind
+            and abs(upcoming.start + other.offset - run.start - last.offset) < APART
+        ):
+            self._place_together(run, upcoming)
+        elif self._is_loss(run):
+            self._settle(run, last.offset, is_missing=True)
+        elif run.kind == "video" and not other and 0 < run.start - last.end < self._longest_still:
+            self._settle(run, last.offset, is_missing=False)
+        else:
+            self._settle(run, run.offset_after(last), is_missing=False)
+
+    def _first_offset(self, run: Run, other: Run) -> float:
+        """A track may start late, but not after the other has ended, nor end as much later."""
+        late, ends_late = run.start - other.start, run.end - other.end
+        if self._is_live:
+            return other.offset if abs(ends_late) < APART else run.offset_after(other)
+        is_apart = run.start > other.end or run.end < other.start
+        is_shifted = abs(late - ends_late) < 2 * GAP
+        return other.offset - (late if abs(late) > APART and (is_apart or is_shifted) else 0)
+
+    def _offset_beside(self, run: Run, last: Run, other: Run) -> float | None:
+        """Return the offset with which the run resumes while the other track goes on."""
+        joined, other_end = run.offset_after(last), other.end + other.offset
+        if not self._is_live and abs(last.start + last.offset - other.start - other.offset) < GAP:
+            misfit = abs(run.end + joined - other_end)
+            if misfit < GAP < abs(run.end + last.offset - other_end) - misfit:
+                return joined  # it is as long as the other track, so nothing is missing
+        latest = other_end + (INTERLEAVE if self._is_live else GAP)
+        fitting = (x for x in (other.offset, last.offset) if joined - GAP < x < latest - run.start)
+        return next(fitting, None)
+
+    def _place_together(self, *runs: Run) -> None:
+        """Both tracks break at one place. They move as one, and so stay in step."""
+        shifts = {
+            x.kind: x.offset_after(self._last[x.kind]) - self._last[x.kind].offset for x in runs
+        }
+        shift = max(shifts.values())
+        if shift < 0 and self._is_loss(*runs):
+            shift = 0.0
+        elif shift - shifts["video"] < GAP:  # encoders pad sound, which would add up over joins
+            shift = shifts["video"]
+        for run in runs:
+            self._settle(run, self._last[run.kind].offset + shift, is_missing=True)
+
+    def _is_loss(self, *runs: Run) -> bool:
+        missing = min(run.start - self._last[run.kind].end for run in runs)
+        return missing > 0 and (
+            all(run.follows_unread_bytes for run in runs)
+            or (
+                missing < APART
+                and any(run.starts_between_keys for run in runs)
+                and (len(runs) > 1 or not self._longest_still)
+            )
+        )
+
+    def _settle(self, run: Run, offset: float, is_missing: bool) -> None:
+        last, self._last[run.kind] = self._last[run.kind], run
+        run.offset, run.jump = offset, last.offset - offset
+        if is_missing and (lost := offset - run.offset_after(last)) > GAP:
+            run.lost = lost
