@@ -82,3 +82,19 @@ def test_a_step_updates_and_then_scores():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         create_calibrator("gda", np.eye(3), **options)
+
+
+@pytest.mark.parametrize("covariance", COVARIANCES)
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_float32_agrees_with_float64_from_the_first_frame(covariance, repeats):
+    """A sure head gives each early frame a class of its own, and so no spread within classes."""
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((6, 48)).astype(np.float32)
+    rows = (2 + weight[np.arange(40) % 6] + rng.normal(0, 0.5, (40, 48))).astype(np.float32)
+    outputs = []
+    for dtype in (np.float32, np.float64):
+        calibrator = create_calibrator("gda", weight.astype(dtype), covariance=covariance)
+        frames = [{"fused": row[None]} for row in [*rows[[0] * repeats], *rows[1:]]]
+        outputs.append([(calibrator.predict(x), calibrator.step(x)) for x in frames])
+    assert_allclose(*outputs, rtol=1e-4, atol=1e-3)
+    assert np.abs(outputs).max() < 10_000
