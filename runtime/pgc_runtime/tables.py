@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -18,12 +18,16 @@ Content = TypeVar("Content")
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20  # that may stand above the header
+LINE = re.compile(r".*\n|.+")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
-    line: int
+    line: int  # 0 where the format has no lines
     cells: dict[str, str]
+
+    def place(self, path: Path) -> str:
+        return f"{path}, line {self.line}" if self.line else str(path)
 
 
 def read_text(path: Path, largest: int = LARGEST_LIST) -> str:
@@ -43,34 +47,68 @@ def read_json(path: Path, shape: type[Content], example: str) -> Content:
         raise InputError(f"{path} is not as expected ({error}); write {example}") from error
 
 
-def read_table(
-    path: Path, text: str, columns: Mapping[str, Collection[str]], required: Collection[str]
-) -> list[Row] | None:
-    """Return the rows under a header that has the `required` columns, or None if there is none.
+@dataclass(frozen=True)
+class Header:
+    places: dict[str, int]  # of the columns that we know
+    headings: list[str]  # of all, as `heading_key` gives them
+    separator: str
+    line: int
 
-    `columns` gives the headings that each column may have, in lower case with underscores.
+
+def heading_key(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
+
+
+def read_table(
+    path: Path, text: str, columns: Mapping[str, Sequence[str]], required: Collection[str]
+) -> Iterable[Row] | None:
+    """Return the rows under a header that has the `required` columns, or None if there is none."""
+    header = next(headers(path, text, columns, required), None)
+    return rows_under(path, text, header) if header else None
+
+
+def headers(
+    path: Path, text: str, columns: Mapping[str, Sequence[str]], required: Collection[str]
+) -> Iterator[Header]:
+    """Yield each row near the top that has the `required` columns.
+
+    `columns` gives the headings that each may have, in lower case with underscores, the best first.
     """
-    names = {heading: name for name, headings in columns.items() for heading in headings}
+    for separator in SEPARATORS:
+        for line, cells in itertools.islice(_filled_rows(path, text, separator), TITLE_ROWS):
+            keys = list(map(heading_key, cells))
+            places = {
+                name: keys.index(present[0])
+                for name, headings in columns.items()
+                if (present := [heading for heading in headings if heading in keys])
+            }
+            if places.keys() >= set(required):
+                yield Header(places, keys, separator, line)
+
+
+def rows_under(path: Path, text: str, header: Header) -> Iterator[Row]:
+    """Yield one row at a time, as a list may have millions."""
+    width = len(header.headings)
+    for line, cells in _filled_rows(path, text, header.separator):
+        if line <= header.line:
+            continue
+        cells = [cell.strip() for cell in cells] + [""] * (width - len(cells))
+        if any(cells[width:]):
+            raise InputError(
+                f"{path}, line {line}: there are more cells than headings; "
+                "put quotes around a name that holds the separator"
+            )
+        if "\n" in "".join(cells):
+            raise InputError(
+                f"{path}, line {line}: a cell runs over several lines; close its quotes"
+            )
+        yield Row(line, {name: cells[place] for name, place in header.places.items()})
+
+
+def _filled_rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    lines = (line[0] for line in LINE.finditer(text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        for separator in SEPARATORS:
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            filled = (row for row in reader if any(cell.strip() for cell in row))
-            for row in itertools.islice(filled, TITLE_ROWS):
-                header = [names.get(re.sub(r"[\s_-]+", "_", x.strip().lower())) for x in row]
-                if set(required) <= set(header):
-                    return [_row(path, reader.line_num, header, cells) for cells in filled]
+        yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}); save it as CSV") from error
-    return None
-
-
-def _row(path: Path, line: int, header: list[str | None], cells: list[str]) -> Row:
-    if any(cell.strip() for cell in cells[len(header) :]):
-        raise InputError(
-            f"{path}, line {line}: there are more cells than headings; "
-            "put quotes around a name that holds the separator"
-        )
-    if any("\n" in cell.strip() for cell in cells):
-        raise InputError(f"{path}, line {line}: a cell runs over several lines; close its quotes")
-    padded = itertools.chain(cells, itertools.repeat(""))
-    return Row(line, {name: x.strip() for name, x in zip(header, padded, strict=False) if name})

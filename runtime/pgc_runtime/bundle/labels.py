@@ -1,24 +1,41 @@
-"""Label files: a table with `index` and `display_name` columns, or one name a line."""
+"""Label files: a table, one name a line with or without its number, or JSON."""
 
 import csv
+import logging
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from pgc_core import InputError
+from pgc_runtime.bundle.numbering import by_index, is_numbering, numbered, whole_number
 from pgc_runtime.limits import LARGEST_LABEL_FILE, LONGEST_LABEL, MOST_LABELS, LimitError
-from pgc_runtime.tables import SEPARATORS, TITLE_ROWS, Row, read_table, read_text
+from pgc_runtime.tables import (
+    SEPARATORS,
+    TITLE_ROWS,
+    Header,
+    Row,
+    headers,
+    heading_key,
+    read_text,
+    rows_under,
+)
 
-CLASS_HEADINGS = ("label", "labels", "class", "class_name", "category")
+log = logging.getLogger(__name__)
+
+CLASS_HEADINGS = ("label", "labels", "class_name", "label_name", "class", "category")
 COLUMNS = {
-    "index": ("index",),
+    "index": ("index", "idx", "class_index", "label_index"),
     "mid": ("mid",),
-    "name": ("display_name", "displayname", "name", *CLASS_HEADINGS),
+    "name": ("display_name", "displayname", "name", "class_name", "label_name", *CLASS_HEADINGS),
 }
+EVERYDAY_HEADINGS = ("name", "label", "class", "category")  # which a model may well have as labels
 FILLED_LINE = re.compile(rf"[^\s{SEPARATORS}].*")
-NUMBERED_ROW = re.compile(rf"\"?\d+\"?\s*[{SEPARATORS}]")
+JSON_EXAMPLE = '["cat", "dog"] or {"0": "cat", "1": "dog"}'
 
 
 @dataclass(frozen=True)
@@ -29,7 +46,9 @@ class Label:
 
 def label_key(name: str) -> str:
     """Make one name equal however it is capitalised, spaced or composed, as in a folder's name."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    return " ".join(
+        re.sub(r"_|,(?=[\s_])", " ", unicodedata.normalize("NFKC", name).casefold()).split()
+    )
 
 
 def read_labels(path: Path) -> list[Label]:
@@ -37,15 +56,17 @@ def read_labels(path: Path) -> list[Label]:
     text = read_text(path, LARGEST_LABEL_FILE).replace("\N{NO-BREAK SPACE}", " ")
     if next(islice(FILLED_LINE.finditer(text), MOST_LABELS + TITLE_ROWS, None), None):
         raise _too_many(path)
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    rows = read_table(path, text, COLUMNS, ["index", "name"])
-    if rows is not None:
-        rows = _by_index(path, rows)
-    elif is_table:
-        rows = read_table(path, text, COLUMNS, ["name"])
-    labels = _plain_list(path, text, is_table) if rows is None else [_label(path, x) for x in rows]
-    if not labels:
+    if path.suffix.lower() == ".json":
+        rows = _json_rows(path, text)
+    elif header := _header(path, text):
+        rows = _table_rows(path, text, header)
+    else:
+        rows = _list_rows(path, text)
+    if not rows:
         raise InputError(f"{path} holds no labels; write one a line")
+    labels = [
+        _label(path, row) for row in (by_index(path, rows) if "index" in rows[0].cells else rows)
+    ]
     if len(labels) > MOST_LABELS or any(len(x.name + x.mid) > LONGEST_LABEL for x in labels):
         raise _too_many(path)
     return labels
@@ -59,38 +80,115 @@ def _too_many(path: Path) -> LimitError:
 
 
 def _label(path: Path, row: Row) -> Label:
-    if not row.cells["name"]:
-        raise InputError(f"{path}, line {row.line}: the label has no name; give it one")
-    return Label(row.cells["name"], row.cells.get("mid", ""))
+    mid = row.cells.get("mid", "")
+    if not (name := row.cells.get("name", mid)):  # Kinetics50's mids are its names
+        raise InputError(f"{row.place(path)}: the label has no name; give it one")
+    return Label(re.sub(r"(?<=[^\s_])_ ", ", ", name), mid)  # VGGSound's stand-in for a comma
 
 
-def _by_index(path: Path, rows: list[Row]) -> list[Row]:
-    def index(row: Row) -> int:
-        if not (whole := re.fullmatch(r"(\d{1,9})([.,]0*)?", row.cells["index"])):
-            raise InputError(
-                f"{path}, line {row.line}: the index is {row.cells['index']!r}; use a whole number"
-            )
-        return int(whole[1])
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv")
 
-    rows = sorted(rows, key=index)
-    for expected, row in enumerate(rows, min(index(rows[0]), 1) if rows else 0):
-        if index(row) != expected:
-            raise InputError(
-                f"{path}, line {row.line}: index {index(row)} stands where {expected} should; "
-                "number the rows with no gap or repeat"
-            )
+
+def _header(path: Path, text: str) -> Header | None:
+    """Find a header of two or more columns. A line such as `tag, label` in a list is not one."""
+    for required in (["index", "name"], ["index", "mid"], ["name"]):
+        for header in headers(path, text, COLUMNS, required):
+            if len(required) > 1:
+                return header
+            below = [x.rstrip(" " + SEPARATORS) for x in text.split("\n")[header.line :]]
+            parted = [header.separator in line for line in below if line]
+            is_wide = any(header.headings[1:])
+            if (
+                is_wide
+                and parted
+                and (sum(parted) > len(parted) / 2 if _is_table(path) else all(parted))
+            ):
+                return header
+    return None
+
+
+def _table_rows(path: Path, text: str, header: Header) -> list[Row]:
+    """With no `index` heading, a column that numbers the rows is the index under any heading."""
+    rows = list(rows_under(path, text, header))
+    if "index" in header.places:
+        return rows
+    for place, heading in islice(enumerate(header.headings), TITLE_ROWS):
+        if place == header.places["name"]:
+            continue
+        indexed = list(
+            rows_under(path, text, replace(header, places=header.places | {"index": place}))
+        )
+        numbers = [x for row in indexed if (x := whole_number(row.cells["index"])) is not None]
+        is_id = heading.rpartition("_")[2] == "id" and numbers != sorted(numbers)
+        if len(numbers) == len(rows) and (is_numbering(numbers) or is_id):
+            return indexed
     return rows
 
 
-def _plain_list(path: Path, text: str, is_table: bool) -> list[Label]:
-    lines = [line.strip() for line in text.split("\n") if FILLED_LINE.search(line)]
-    if lines and lines[0].lower().rstrip(":") in COLUMNS["name"]:
-        del lines[0]
-    if sum(bool(NUMBERED_ROW.match(line)) for line in lines) > len(lines) / 2:
-        raise InputError(
-            f"{path} has numbered rows but no header that we know; "
-            "start it with index,mid,display_name or index,display_name"
-        )
-    if is_table:  # a spreadsheet quotes the names that hold commas
-        lines = [",".join(next(csv.reader([x]))).strip(" " + SEPARATORS) for x in lines]
-    return [Label(line) for line in lines]
+def _list_rows(path: Path, text: str) -> list[Row]:
+    lines = {
+        number: line.strip()
+        for number, line in enumerate(text.split("\n"), 1)
+        if FILLED_LINE.search(line) and line.strip() not in ("{", "}")
+    }
+    if _is_table(path):  # a spreadsheet quotes the names that hold commas
+        try:
+            lines = {
+                n: ",".join(next(csv.reader([x]))).strip(" " + SEPARATORS) for n, x in lines.items()
+            }
+        except csv.Error as error:
+            raise _too_many(path) from error
+    if any(len(line) > LONGEST_LABEL for line in lines.values()):
+        raise _too_many(path)
+    start = _first_line(path, lines)
+    lines = {number: line for number, line in lines.items() if number >= start}
+    return numbered(path, lines) or [Row(number, {"name": x}) for number, x in lines.items()]
+
+
+def _first_line(path: Path, lines: dict[int, str]) -> int:
+    """Return the number of the line after any comments, title and heading."""
+    start, above = 1, list[str]()
+    for number, line in islice(lines.items(), TITLE_ROWS):
+        if not above and line.startswith("# "):
+            start = number + 1
+        elif heading_key(line.rstrip(":")) in COLUMNS["name"]:
+            is_everyday = line.lower() in EVERYDAY_HEADINGS
+            if not above and is_everyday and not _is_table(path):
+                log.info(
+                    f"{path}: took {line!r} for a heading; if it is a label, put 'labels' above it"
+                )
+            is_set_apart = number - 1 not in lines and all(" " in title for title in above)
+            if not above or is_set_apart or line.endswith(":") or "_" in heading_key(line):
+                return number + 1
+            longest = max((len(x.split()) for n, x in lines.items() if n > number), default=99)
+            if all(len(title.split()) > max(longest, 2) for title in above):
+                raise InputError(
+                    f"{path}, line {number}: {line!r} may be a heading or a label; "
+                    "make the heading the first line"
+                )
+            break
+        else:
+            above.append(line)
+    return start
+
+
+def _json_rows(path: Path, text: str) -> list[Row]:
+    """A list, a map between numbers and names, or a Hugging Face config that holds one."""
+    try:
+        content: Any = msgspec.json.decode(text, type=list[str] | dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not as expected ({error}); write {JSON_EXAMPLE}") from error
+    if isinstance(content, dict) and isinstance(content.get("id2label"), dict):
+        content = content["id2label"]
+    rows = []
+    for pair in content.items() if isinstance(content, dict) else enumerate(content):
+        match pair:
+            case (index, str(name)) | (str(name), int(index)):
+                cells = {"name": name.strip()}
+            case (index, [str(mid), str(name)]):  # as in Keras's ImageNet index
+                cells = {"name": name.strip(), "mid": mid}
+            case _:
+                raise InputError(f"{path} has no name at {pair[0]!r}; write {JSON_EXAMPLE}")
+        rows.append(Row(0, cells | {"index": str(index)}))
+    return rows
