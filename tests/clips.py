@@ -53,18 +53,21 @@ def write_clip(
     pixel_format="bgr0",
     options=None,
     video_options=None,
+    frame_rate=None,
+    prepare=lambda file: None,
 ):
     """Write (time, picture) pairs and (time, (channels, samples)) pairs, timed in seconds."""
     with av.open(str(path), "w", options=options or {}) as file:
         if pictures:
-            video = file.add_stream(video_codec, 25, video_options)
+            video = file.add_stream(video_codec, frame_rate or 25, video_options)
             video.codec_context.height, video.codec_context.width = pictures[0][1].shape[:2]
             video.codec_context.pix_fmt = pixel_format
-            video.codec_context.time_base = video.time_base = Fraction(1, 1000)
+            video.codec_context.time_base = video.time_base = Fraction(1, frame_rate or 1000)
             if rotation is not None:
                 video.set_display_rotation(rotation)
         if sounds:
             audio = file.add_stream(audio_codec, rate, layout=layout)
+        prepare(file)
         file.start_encoding()
         for time, picture in pictures:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")

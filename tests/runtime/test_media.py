@@ -1,3 +1,7 @@
+import os
+import random
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -10,6 +14,7 @@ from clips import chirps, write_clip
 from pgc_core import InputError
 from pgc_runtime.media import find_media, read_moments
 from pgc_runtime.media.decoder import SparingDecoder
+from pgc_runtime.media.timeline import Timeline
 from pgc_runtime.sensors.sound import log_mel
 
 WINDOW = 8000
@@ -89,7 +94,7 @@ def test_compressed_video_keeps_its_colours(tmp_path, name, codec):
     ],
 )
 def test_skipping_frames_gives_the_pictures_of_decoding_them_all(
-    tmp_path, monkeypatch, name, codec, options
+    tmp_path, monkeypatch, caplog, name, codec, options
 ):
     ground = np.random.default_rng(0).integers(256, size=(16, 100, 3), dtype=np.uint8)
     ground = ground.repeat(4, axis=0).repeat(4, axis=1)
@@ -99,9 +104,10 @@ def test_skipping_frames_gives_the_pictures_of_decoding_them_all(
     )
     hops = (0.1, 0.37, 1.0, 2.9, 2.96, 6.4, None)
     spared = [moments(path, hop) for hop in hops]
+    assert not caplog.messages
     with av.open(path) as file:
-        every = list(file.decode(video=0))
-    monkeypatch.setattr(SparingDecoder, "frames", lambda _: (frame for frame in every))
+        every = list(Timeline(file))
+    monkeypatch.setattr(SparingDecoder, "frames", lambda _: iter(every))
     for hop, found in zip(hops, spared, strict=True):
         np.testing.assert_array_equal(
             [x.image for x in found], [x.image for x in moments(path, hop)]
@@ -111,9 +117,10 @@ def test_skipping_frames_gives_the_pictures_of_decoding_them_all(
 def test_a_long_hop_decodes_a_small_part_of_the_frames(tmp_path):
     pictures = [(index / 25, grey(index)) for index in range(250)]
     path = write_clip(tmp_path / "a.mkv", pictures, video_options={"g": "25"})
-    decoder = SparingDecoder(path, 0)
-    decoder.wanted = 9.5
-    assert [round(25 * frame.time) for frame in decoder.frames()] == list(range(225, 250))
+    with av.open(path) as file:
+        decoder = SparingDecoder(Timeline(file), lambda start, stop: start <= 8.5 < stop)
+        decoded = [round(25 * seen.time) for seen in decoder.frames()]
+    assert decoded == [0, *range(200, 213), *range(225, 250)]
 
 
 @pytest.mark.parametrize("offset", [0, 100])
@@ -179,13 +186,13 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
     ],
 )
 @pytest.mark.parametrize("kept", [0, 0.6])
-def test_a_truncated_file_is_refused_before_any_result(tmp_path, name, codec, options, kept):
+def test_a_truncated_file_is_an_error(tmp_path, name, codec, options, kept):
     sounds = [(0, chirps(16_000, 5))]
     path = write_clip(tmp_path / name, [], sounds, audio_codec=codec, options=options)
     assert len(moments(path)) == 5
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=f"cannot read .*{name}"):
-        next(read_moments(path, WINDOW))
+        moments(path)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg"])
@@ -238,3 +245,66 @@ def test_folders_are_listed_in_natural_order_without_hidden_files(tmp_path):
         (tmp_path / name).touch()
     found = [str(path.relative_to(tmp_path)) for path in find_media(tmp_path)]
     assert found == ["a.wav", "b/2.PNG", "b/10.png"]
+
+
+def found_under(folder):
+    return [str(path.relative_to(folder)) for path in find_media(folder)]
+
+
+def test_content_decides_where_a_suffix_is_unknown_or_wrong(tmp_path, caplog):
+    video = write_clip(tmp_path / "a.mkv", [(0, ASYMMETRIC)]).read_bytes()
+    sound = write_clip(tmp_path / "a.wav", [], [(0, chirps(16_000))]).read_bytes()
+    Image.fromarray(ASYMMETRIC).save(tmp_path / "a.png")
+    picture, folder = (tmp_path / "a.png").read_bytes(), tmp_path / "card"
+    media = {
+        "a.dav": video,
+        "b": video,
+        "c.jpg": video,
+        "d.rec": sound,
+        "e.mp4": picture,
+        "f": picture,
+    }
+    others = {f"{x}.dat": random.Random(x).randbytes(200_000) for x in range(20)}
+    others |= {"notes.txt": b"a", "notes.nfo": b"Some words.\n" * 999, "empty": b""}
+    folder.mkdir()
+    for name, content in (media | others).items():
+        (folder / name).write_bytes(content)
+    os.mkfifo(folder / "pipe")
+    assert found_under(folder) == list(media)
+    assert "Passed over 24 files" in caplog.text
+    for name in media.keys() - {"d.rec"}:
+        np.testing.assert_array_equal(moments(folder / name)[0].image, ASYMMETRIC)
+    for name in ("notes.nfo", "pipe"):
+        with pytest.raises(InputError, match="it is no "):
+            moments(folder / name)
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ["top/z/a.png", "elsewhere/b.png", "c.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    links = {"disk": "../elsewhere", "alias": "z", "z/loop": "..", "up": "..", "self": "self"}
+    for name, target in links.items():
+        (tmp_path / "top" / name).symlink_to(target)
+    assert found_under(tmp_path / "top") == ["disk/b.png", "z/a.png"]
+
+
+def test_a_folder_that_cannot_be_read_is_counted(tmp_path):
+    (tmp_path / "a.png").touch()
+    (tmp_path / "locked").mkdir(0)
+    program = (
+        "import os, pathlib; from pgc_runtime.media import find_media\n"
+        "if not os.geteuid(): os.seteuid(65534)\n"
+        "print(*find_media(pathlib.Path()))"
+    )
+    tmp_path.chmod(0o755)
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert ended.stdout == b"a.png\n"
+    assert ended.stderr == b"Passed over 1 folder that could not be read: locked\n"
+
+
+def test_sound_comes_at_the_rate_of_the_model(tmp_path):
+    path = write_clip(tmp_path / "a.mkv", [(0, ASYMMETRIC)], [(0, chirps(16_000, 3))])
+    found = list(read_moments(path, 48_000, sample_rate=48_000, fit=None))
+    assert [x.image for x in found] == [None] * 3
+    np.testing.assert_allclose(found[1].audio, chirps(48_000, 3)[48_000:96_000], atol=0.02)

@@ -1,17 +1,20 @@
-"""Run a classifier over files, reading one moment ahead of it on another thread."""
+"""Run a classifier over files, reading ahead of it on another thread."""
 
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
 from pgc_core import InputError
+from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.inference.classifier import Classifier, NoViewError
 from pgc_runtime.inference.result import Result
-from pgc_runtime.media import Moment, read_moments
-from pgc_runtime.sensors.sound import SAMPLE_RATE
+from pgc_runtime.media import Fit, Moment, read_moments
+from pgc_runtime.media.ahead import Ahead
+from pgc_runtime.sensors.region import Region
+
+AHEAD = 4  # moments
 
 Reading = tuple[int, Path, Moment | InputError]  # numbered, as a file may be given twice
 
@@ -30,13 +33,14 @@ def classify_files(
     classifier: Classifier, paths: Iterable[Path], hop: float
 ) -> Iterator[tuple[Path, float, Result] | InputError]:
     """A file that fails yields its error, and does not cost the others their results."""
-    readings = _ahead(_readings(paths, classifier.network.window_samples, hop))
-    for (_, path), of_file in groupby(readings, key=lambda reading: reading[:2]):
-        try:
-            for time, result in _classify(classifier, path, (x[2] for x in of_file)):
-                yield path, time, result
-        except InputError as error:
-            yield error
+    readings = _readings(paths, classifier.network, hop, fit_for(classifier))
+    with closing(Ahead(readings, AHEAD)) as ready:
+        for (_, path), of_file in groupby(ready, key=lambda reading: reading[:2]):
+            try:
+                for time, result in _classify(classifier, path, (x[2] for x in of_file)):
+                    yield path, time, result
+            except InputError as error:
+                yield error
 
 
 def _classify(
@@ -48,7 +52,8 @@ def _classify(
         if isinstance(moment, InputError):
             raise moment
         try:
-            result = classifier.step(moment.image, moment.audio, SAMPLE_RATE)
+            with fitted(classifier):
+                result = classifier.step(moment.image, moment.audio, classifier.network.sample_rate)
         except NoViewError as error:  # the sensor that the chosen views need may start later
             refusal = error
             continue
@@ -59,18 +64,27 @@ def _classify(
 
 
 def _readings(
-    paths: Iterable[Path], window: int | None, hop: float
+    paths: Iterable[Path], network: Network, hop: float, fit: Fit | None
 ) -> Generator[Reading, None, None]:
     for number, path in enumerate(paths):
         try:
-            yield from ((number, path, moment) for moment in read_moments(path, window, hop))
+            moments = read_moments(path, network.window_samples, hop, network.sample_rate, fit)
+            yield from ((number, path, moment) for moment in moments)
         except InputError as error:
             yield number, path, error
 
 
-def _ahead(readings: Generator[Reading, None, None]) -> Iterator[Reading]:
-    with closing(readings), ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(next, readings, None)
-        while reading := upcoming.result():
-            upcoming = reader.submit(next, readings, None)
-            yield reading
+def fit_for(classifier: Classifier) -> Fit | None:
+    """Have the reader cut out the region and resize it, which lets it decode small."""
+    network = classifier.network
+    return Fit(network.pixels, classifier._region) if network.sees else None
+
+
+@contextmanager
+def fitted(classifier: Classifier) -> Iterator[None]:
+    """Within it, the classifier takes pictures whose region is already cut out."""
+    region, classifier._region = classifier._region, Region()
+    try:
+        yield
+    finally:
+        classifier._region = region

@@ -13,12 +13,13 @@ from pgc_runtime.bundle.labels import label_key
 from pgc_runtime.evaluation.labelled import Clip, paired, read_clips
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.classifier import Classifier
+from pgc_runtime.inference.files import fit_for, fitted
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media, read_clip
-from pgc_runtime.media.files import MEDIA_SUFFIXES
+from pgc_runtime.media.folders import MEDIA_SUFFIXES
 from pgc_runtime.progress import progress
-from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.sound import Floats
 
 CHECKSUM_DIGITS = 12
 
@@ -30,7 +31,9 @@ def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
     elif lone := [path for path in data if path.suffix.lower() in MEDIA_SUFFIXES]:
         raise InputError(f"{lone[0]} has no label; say what it shows with --label")
     else:
-        clips = [clip for path in data for clip in read_clips(path)]
+        lists = [read_clips(path) for path in data]
+        check_count(sum(map(len, lists)))  # before a long list is made into clips
+        clips = [clip for listed in lists for clip in listed]
     check_count(len(clips))
     return clips
 
@@ -83,9 +86,11 @@ def listed(bundle: Path, state: Path) -> list[list[str]]:
 
 
 def _features(classifier: Classifier, clip: Clip) -> dict[str, Floats]:
-    [moment] = read_clip(clip.paths, classifier.network.window_samples, None)
+    window, rate = classifier.network.window_samples, classifier.network.sample_rate
+    [moment] = read_clip(clip.paths, window, None, rate, fit_for(classifier))
     try:
-        return classifier.features(moment.image, moment.audio, SAMPLE_RATE)
+        with fitted(classifier):
+            return classifier.features(moment.image, moment.audio, rate)
     except NoViewError as error:
         raise NoViewError(f"{clip.paths[0]}: {error}") from error
 

@@ -13,6 +13,7 @@ APART = 10.0  # seconds between two tracks that share a clock; FFmpeg's own limi
 LONGEST_STILL = 60.0  # seconds that a video with no sound may rest on one picture
 INTERLEAVE = 1.0  # seconds by which one track of a live stream may arrive ahead of the other
 REORDERED = 16  # frames: the furthest that H.264 and HEVC move one
+ADTS_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000)
 
 
 @dataclass
@@ -41,7 +42,10 @@ class Stamps:
         self.time = self.duration = self.stated_end = 0.0
         if isinstance(stream, av.VideoStream):
             self.duration = 1 / float(stream.guessed_rate or 25)
-        self._is_reordered = False
+        codec = stream.codec_context
+        self._is_adts = codec is not None and codec.name == "aac" and not codec.extradata
+        self._counted: int | None = None  # the stamp that FFmpeg would count on to
+        self._is_reordered = self._is_recounted = False
         self._newest = -math.inf
         self._steps = math.inf, math.inf  # the last two by which the newest stamp advanced
         self._first_byte: int | None = None
@@ -53,6 +57,14 @@ class Stamps:
         stamp = dts if pts is None else pts
         time = self.time = (run.end if run else 0.0) if stamp is None else stamp * self.tick
         stated = (packet.duration or 0) * self.tick
+        if self._is_adts and stamp is not None:
+            # FFmpeg counts on from a stamp at the rate that the file began with, come what may.
+            is_counted, self._counted = stamp == self._counted, stamp + (packet.duration or 0)
+            true = _adts_seconds(packet) or stated
+            if run and not math.isclose(true, stated, rel_tol=0.01):
+                stated, self._is_recounted = true, True
+            if run and is_counted and self._is_recounted:
+                time = self.time = run.end
         if 0 < stated <= GAP + 2 * step:  # MP4 stretches a packet over the gap that follows it
             self.duration = stated
         self._is_reordered |= pts != dts
@@ -76,12 +88,20 @@ class Stamps:
         return started
 
     def _is_break(self, packet: "av.Packet[Any]", run: Run, step: float) -> bool:
-        reach = REORDERED * max(self.duration, step) if self._is_reordered else 0.0
+        reach = max(REORDERED * self.duration, 2 * step) if self._is_reordered else 0.0
         if self.time < self._newest:  # no frame is shown after a key frame that follows it
             return self._newest - self.time > GAP + (0 if packet.is_keyframe else reach)
         if packet.dts is not None:
             reach = min(reach, self.time - packet.dts * self.tick)
         return self.time - run.end > GAP + step + reach
+
+
+def _adts_seconds(packet: "av.Packet[Any]") -> float | None:
+    """Return the length of a packet of AAC by its own header, if it has one."""
+    header = bytes(memoryview(packet)[:7])
+    if len(header) < 7 or header[0] != 0xFF or (index := header[2] >> 2 & 15) >= len(ADTS_RATES):
+        return None
+    return 1024 * (1 + (header[6] & 3)) / ADTS_RATES[index]
 
 
 class Clock:
@@ -110,7 +130,11 @@ class Clock:
                 run.offset = self._first_offset(run, other)
                 run.jump = other.offset - run.offset
         elif other and (offset := self._offset_beside(run, last, other)) is not None:
-            self._settle(run, offset, is_missing=run.kind == "audio")
+            # A picture stays on show until the next, unless the sound was lost here too.
+            is_shared = (
+                bool(other.lost) and abs(other.start + other.offset - run.start - offset) < APART
+            )
+            self._settle(run, offset, is_missing=run.kind == "audio" or is_shared)
         elif (
             other
             and upcoming

@@ -1,79 +1,92 @@
 """Decode a video without the frames that no wanted picture depends on."""
 
-import math
+from bisect import bisect_right, insort
 from collections import deque
-from collections.abc import Generator, Iterator
-from itertools import islice
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
 
 import av
 from av.video.frame import PictureType
 
-from pgc_runtime.media.survey import open_container
+from pgc_runtime.media.clock import REORDERED
+from pgc_runtime.media.timeline import Heard, Seen, Timeline
 
 MOST_WAITING = 300  # packets
-REORDERED = 16  # packets: the furthest that H.264 and HEVC move a frame
+Wants = Callable[[float, float], bool]  # whether a picture is wanted from one time until another
 
 
-class _FalseKeyError(Exception):
+class FalseKeyError(Exception):
     """A stream that refreshes gradually marks frames as key that need those before them."""
 
 
 class SparingDecoder:
-    """Yields the frame on show at `wanted` seconds and all later ones, but few before it.
+    """Yields the first frame and those on show at the wanted times, but few others.
 
-    Move `wanted` forward between frames.
+    After a `FalseKeyError`, start again without `may_jump`.
     """
 
-    def __init__(self, path: Path, index: int) -> None:
-        self.wanted = -math.inf
-        self._path, self._index = path, index
+    def __init__(self, timeline: Timeline, wants: Wants, may_jump: bool = True) -> None:
+        self._timeline, self._wants, self._may_jump = timeline, wants, may_jump
+        stream = timeline.streams["video"]
+        self._codec, self._tick = stream.codec_context, float(stream.time_base or 1)
+        self._has_begun = False
+        self._has_jumped = False  # and no frame has come since
 
-    def frames(self) -> Generator[av.VideoFrame, None, None]:
-        try:
-            yield from self._frames(may_jump=True)
-        except _FalseKeyError:
-            yield from self._frames(may_jump=False)
+    def frames(self) -> Iterator[Seen]:
+        waiting: deque[av.Packet[Any]] = deque()
+        has_dropped = False
+        for packet, is_wanted, is_entry in self._judged():
+            if is_entry and waiting and self._may_jump:
+                waiting.clear()
+                if not has_dropped:
+                    yield from self._drain()
+                has_dropped = True
+            waiting.append(packet)
+            is_wanted |= not self._has_begun
+            while len(waiting) > (0 if is_wanted else MOST_WAITING):
+                self._has_jumped, has_dropped = self._has_jumped or has_dropped, False
+                self._codec.skip_frame = "NONREF" if len(waiting) > 1 else "DEFAULT"
+                yield from self._checked(self._timeline.decode(waiting.popleft()))
+        yield from self._drain()
 
-    def _frames(self, may_jump: bool) -> Iterator[av.VideoFrame]:
-        with open_container(self._path) as container:
-            stream = container.streams[self._index]
-            assert isinstance(stream, av.VideoStream)
-            stream.codec_context.thread_type = "AUTO"
-            waiting: deque[av.Packet[av.VideoStream]] = deque()
-            has_jumped = False  # and no frame has come since
-            for packet in container.demux(stream):
-                if (
-                    may_jump
-                    and waiting
-                    and packet.is_keyframe
-                    and self._is_past(packet, packet.pts)
-                ):
-                    waiting.clear()
-                    stream.codec_context.flush_buffers()
-                    has_jumped = True
-                waiting.append(packet)
-                # Until decoding times pass the wanted one, a later key frame may still come.
-                while len(waiting) > (MOST_WAITING if self._is_past(packet, packet.dts) else 0):
-                    for frame in self._decode_first(stream, waiting):
-                        if has_jumped and frame.pict_type != PictureType.I:
-                            raise _FalseKeyError
-                        has_jumped = False
-                        yield frame
-        if has_jumped:
-            raise _FalseKeyError
+    def _judged(self) -> Iterator[tuple["av.Packet[Any]", bool, bool]]:
+        """Yield each packet, whether it is wanted, and whether what precedes it can be dropped."""
+        upcoming: deque[av.Packet[Any]] = deque()
+        stamps: list[int] = []  # of the packets around the next, in order
 
-    def _decode_first(
-        self, stream: av.VideoStream, waiting: "deque[av.Packet[av.VideoStream]]"
-    ) -> list[av.VideoFrame]:
-        packet = waiting.popleft()
-        is_replaced = packet.pts is not None and any(
-            self._is_past(later, later.pts) and (later.pts or 0) > packet.pts
-            for later in islice(waiting, REORDERED)
-        )
-        stream.codec_context.skip_frame = "NONREF" if is_replaced else "DEFAULT"
-        return stream.decode(packet)
+        def is_wanted(pts: int | None) -> bool:
+            if pts is None or (later := bisect_right(stamps, pts)) == len(stamps):
+                return True
+            return self._wants(pts * self._tick, stamps[later] * self._tick)
 
-    def _is_past(self, packet: "av.Packet[av.VideoStream]", stamp: int | None) -> bool:
-        """A packet with no time, as the last one is, is never left out."""
-        return stamp is not None and stamp * float(packet.time_base) <= self.wanted
+        for arrived in chain(self._timeline.packets(), [None] * REORDERED):
+            if arrived is not None:
+                upcoming.append(arrived)
+                if arrived.pts is not None:
+                    insort(stamps, arrived.pts)
+                    del stamps[: -4 * REORDERED]
+            if len(upcoming) > (0 if arrived is None else REORDERED):
+                packet = upcoming.popleft()
+                pts = packet.pts
+                # Frames that follow a key frame but are shown before it need earlier ones.
+                is_entry = (
+                    packet.is_keyframe
+                    and pts is not None
+                    and not any(is_wanted(x.pts) for x in upcoming if (x.pts or 0) < pts)
+                )
+                yield packet, is_wanted(pts), is_entry
+
+    def _drain(self) -> Iterator[Seen]:
+        yield from self._checked(self._timeline.flush())
+        self._codec.flush_buffers()
+        if self._has_jumped:
+            raise FalseKeyError
+
+    def _checked(self, decoded: list[Seen | Heard]) -> Iterator[Seen]:
+        for seen in decoded:
+            assert isinstance(seen, Seen)
+            if self._has_jumped and seen.frame.pict_type != PictureType.I:
+                raise FalseKeyError
+            self._has_begun, self._has_jumped = True, False
+            yield seen

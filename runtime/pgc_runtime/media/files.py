@@ -1,33 +1,34 @@
-"""Find media files, and pair each one's sound and pictures by timestamp."""
+"""Read any file as moments, pairing its sound and pictures by time."""
 
+import logging
 import math
-import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import av
-from av.audio.stream import AudioStream
-from PIL import Image, ImageOps
 
 from pgc_core import InputError
-from pgc_runtime.limits import LimitError, check_pixels, too_many_pixels
-from pgc_runtime.media.survey import open_container, survey
-from pgc_runtime.media.tracks import GAP, PictureTrack, SoundTrack
-from pgc_runtime.sensors.picture import Picture, as_picture
-from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
+from pgc_runtime.media.clock import GAP
+from pgc_runtime.media.fitting import WHOLE, Fit
+from pgc_runtime.media.folders import MJPEG_SUFFIXES
+from pgc_runtime.media.folders import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from pgc_runtime.media.folders import SOUND_SUFFIXES as SOUND_SUFFIXES
+from pgc_runtime.media.folders import find_media as find_media
+from pgc_runtime.media.folders import natural_order as natural_order
+from pgc_runtime.media.pictures import picture_file
+from pgc_runtime.media.survey import survey
+from pgc_runtime.media.timeline import Trouble
+from pgc_runtime.media.tracks import Recording, Times
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.resampling import SAMPLE_RATE, Floats
 
+log = logging.getLogger(__name__)
 
-def _suffixes(names: str) -> set[str]:
-    return {f".{name}" for name in names.split()}
-
-
-PICTURE_SUFFIXES = _suffixes("avif bmp jfif jpeg jpg pgm png ppm tif tiff webp")
-SOUND_SUFFIXES = _suffixes("aac aif aiff flac m4a mka mp3 oga ogg opus wav wma")
-VIDEO_SUFFIXES = _suffixes("3gp avi flv gif m2ts m4v mkv mov mp4 mpeg mpg mts ogv ts webm wmv")
-MEDIA_SUFFIXES = PICTURE_SUFFIXES | SOUND_SUFFIXES | VIDEO_SUFFIXES
+MOST_TROUBLES = 10  # that are told of one file
+NOTHING_TAKEN = "it holds nothing that this model takes; give another file"
 
 
 @dataclass(frozen=True)
@@ -39,61 +40,55 @@ class Moment:
     audio: Floats | None
 
 
-def find_media(path: Path) -> list[Path]:
-    """Return a file as it is, or the media under a folder in natural order (2 before 10)."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist; check the path")
-    if not path.is_dir():
-        return [path]
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in MEDIA_SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and not file.is_dir()
-    ]
-    if not files:
-        raise InputError(f"{path} holds no videos, sound files or pictures; check the path")
-    return sorted(files, key=natural_order)
-
-
-def natural_order(path: Path) -> tuple[str, Path]:
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path).casefold()), path
-
-
 def read_clip(
     paths: Sequence[Path],
     window: int | None,
     hop: float | None = 1.0,
     sample_rate: int = SAMPLE_RATE,
+    fit: Fit | None = WHOLE,
 ) -> Iterator[Moment]:
     """Read one file as `read_moments` does, or a picture and its sound as one moment."""
     if window is None:  # a model that does not hear needs only the picture
         paths = [path for path in paths if path.suffix.lower() not in SOUND_SUFFIXES] or paths
+    if fit is None:
+        paths = [path for path in paths if path.suffix.lower() not in PICTURE_SUFFIXES] or paths
     if len(paths) == 1:
-        yield from read_moments(paths[0], window, hop, sample_rate)
+        yield from read_moments(paths[0], window, hop, sample_rate, fit)
         return
     image = audio = None
     for path in paths:
-        [moment] = read_moments(path, window, None, sample_rate)
+        [moment] = read_moments(path, window, None, sample_rate, fit)
         image = image if moment.image is None else moment.image
         audio = audio if moment.audio is None else moment.audio
     yield Moment(0.0, image, audio)
 
 
 def read_moments(
-    path: Path, window: int | None, hop: float | None = 1.0, sample_rate: int = SAMPLE_RATE
+    path: Path,
+    window: int | None,
+    hop: float | None = 1.0,
+    sample_rate: int = SAMPLE_RATE,
+    fit: Fit | None = WHOLE,
 ) -> Iterator[Moment]:
     """Yield the middle of every `hop` seconds, with `window` samples of sound around it.
 
     A picture gives one moment. So does a clip no longer than the window, or any clip when `hop`
-    is None. With no `window` the sound is not read. Memory does not grow with the file's length.
+    is None. With no `window` the sound is not read, and with no `fit` the pictures are not.
+    Memory does not grow with the file's length.
     """
+    seconds = (window or 0) / sample_rate
     with read_errors_explained(path):
-        if path.suffix.lower() in PICTURE_SUFFIXES:
-            yield Moment(0.0, _read_picture(path), None)
-        else:
-            yield from _read_tracks(path, window, hop, sample_rate)
+        if path.exists() and not path.is_file():
+            raise InputError("it is no ordinary file; save what it gives, and name that file")
+        if path.suffix.lower() not in MJPEG_SUFFIXES:
+            with picture_file(path) as pictures:
+                if pictures:
+                    if fit is None:
+                        raise InputError(NOTHING_TAKEN)
+                    times = _times(0.0, pictures.duration, hop, seconds)
+                    yield from (Moment(time, pictures.at(time, fit), None) for time in times)
+                    return
+        yield from _read_tracks(path, window, hop, sample_rate, fit)
 
 
 @contextmanager
@@ -104,49 +99,70 @@ def read_errors_explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} does not exist; check the path") from error
     except PermissionError as error:
         raise InputError(f"cannot read {path}: permission denied; check its owner") from error
-    except LimitError as error:
-        raise LimitError(f"cannot read {path}: {error}") from error
-    except (av.FFmpegError, OSError, InputError, SyntaxError) as error:  # Pillow raises the last
+    except InputError as error:
+        raise type(error)(f"cannot read {path}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"cannot read {path}: it needs too much memory; shrink it") from error
+    except (av.FFmpegError, OSError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         raise InputError(f"cannot read {path}: {cause}; copy or convert it again") from error
 
 
-def _read_picture(path: Path) -> Picture:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        try:
-            with Image.open(path) as image:
-                check_pixels(*image.size)
-                ImageOps.exif_transpose(image, in_place=True)
-                return as_picture(image)
-        except Image.DecompressionBombError as error:
-            raise too_many_pixels() from error
-        except ValueError as error:
-            raise InputError(str(error)) from error
+def _times(start: float, duration: float, hop: float | None, window: float) -> Times:
+    if hop is None or duration <= max(hop, window):
+        return Times(start + duration / 2, duration or 1.0, 1, math.inf)
+    return Times(start + hop / 2, hop, math.ceil(duration / hop - 0.5), GAP)
 
 
-def _read_tracks(path: Path, window: int | None, hop: float | None, rate: int) -> Iterator[Moment]:
+def _read_tracks(
+    path: Path, window: int | None, hop: float | None, rate: int, fit: Fit | None
+) -> Iterator[Moment]:
     clip = survey(path)
-    if hop is None or clip.duration <= max(hop, (window or 0) / rate):
-        hop, count, reach = clip.duration, 1, math.inf
-    else:
-        count, reach = math.ceil(clip.duration / hop - 0.5), GAP
-    # Each track has a reader of its own, so neither is buffered while the other is awaited.
+    times = _times(clip.start, clip.duration, hop, (window or 0) / rate)
+    troubles = _Troubles(path, clip.start)
+    recording = Recording(path, clip, troubles.add)
+    images: Iterable[Picture | None] = repeat(None)
+    sounds: Iterable[Floats | None] = repeat(None)
+    found = False
     with ExitStack() as stack:
-        sound = pictures = None
-        if clip.audio is not None and window:
-            container = stack.enter_context(open_container(path))
-            audio = container.streams[clip.audio]
-            assert isinstance(audio, AudioStream)
-            sound = SoundTrack(container.decode(audio), window, rate)
-        if clip.video is not None:
-            pictures = stack.enter_context(closing(PictureTrack(path, clip.video)))
-        found = False
-        for time in ((index + 0.5) * hop for index in range(count)):
-            image = pictures.at(clip.start + time, reach) if pictures else None
-            samples = sound.at(clip.start + time, reach) if sound else None
+        if fit and "video" in clip.kinds:
+            images = stack.enter_context(closing(recording.pictures(times, fit)))
+        if window and "audio" in clip.kinds:
+            sounds = stack.enter_context(closing(recording.sounds(times, window, rate)))
+        for index, image, samples in zip(range(times.count), images, sounds, strict=False):
             if image is not None or samples is not None:
                 found = True
-                yield Moment(time, image, samples)
+                troubles.tell()
+                yield Moment((index + 0.5) * times.hop, image, samples)
     if not found:
-        raise InputError("it holds nothing that this model takes")
+        failure = troubles.failure
+        raise InputError(f"{failure}; copy or convert it again" if failure else NOTHING_TAKEN)
+    troubles.tell()
+    if clip.is_cut_short:
+        raise InputError(f"it is cut short after {clip.duration:.1f} s; copy it again")
+    if clip.was_interrupted:
+        log.warning("%s, at %.1f s: the recording breaks off", path, clip.duration)
+
+
+class _Troubles:
+    """Logs each once, though several decoders may meet it."""
+
+    def __init__(self, path: Path, start: float) -> None:
+        self.failure = ""
+        self._path, self._start = path, start
+        self._lines: list[str] = []
+        self._told = 0
+
+    def add(self, trouble: Trouble) -> None:
+        line = f"{self._path}, at {max(trouble.time - self._start, 0):.1f} s: {trouble.text}"
+        if trouble.what == "failure":
+            self.failure, line = trouble.text, f"{self._path}: {trouble.text}"
+        elif len(self._lines) >= MOST_TROUBLES:
+            line = f"{self._path} has more such faults"
+        if line not in self._lines:
+            self._lines.append(line)
+
+    def tell(self) -> None:
+        for line in self._lines[self._told :]:
+            log.warning("%s", line)
+            self._told += 1

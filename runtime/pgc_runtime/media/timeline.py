@@ -1,6 +1,7 @@
 """The one way from an open file or stream to pictures and sound, on a clock without jumps."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from pgc_runtime.limits import check_channels, check_pixels
 from pgc_runtime.media.clock import GAP, Clock, Run, Stamps
+from pgc_runtime.media.fitting import WHOLE, Fit
 from pgc_runtime.media.frames import channels_of, upright
 from pgc_runtime.sensors.picture import Picture
 
@@ -37,8 +39,12 @@ class Seen:
     frame: av.VideoFrame
     pixel_aspect: Fraction | None
 
-    def picture(self) -> Picture:
-        return upright(self.frame, self.pixel_aspect)
+    def picture(self, fit: Fit = WHOLE) -> Picture:
+        return upright(self.frame, self.pixel_aspect, fit)
+
+    def following(self, fit: Fit) -> Fit:
+        """Return a fit that keeps the same part of the scene if later pictures change size."""
+        return fit
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,11 @@ class Trouble:
 
 def open_container(path: Path) -> InputContainer:
     # As a file URL a name with a colon is no protocol, and a playlist cannot reach the network.
-    return av.open(f"file:{path}", "r", **ANY_TAGS)
+    try:
+        return av.open(f"file:{path}", "r", **ANY_TAGS)
+    except (av.InvalidDataError, av.EOFError):
+        # Where it can seek, FFmpeg reads the header of every fragment first, and one may be cut.
+        return av.open(f"file:{path}", "r", options={"seekable": "0"}, **ANY_TAGS)
 
 
 def chosen_streams(container: InputContainer) -> dict[str, Stream]:
@@ -130,7 +140,7 @@ class Timeline:
                 )
             else:
                 self.streams[kind] = stream
-        self._tracks = {x.index: _Track(x, report) for x in self.streams.values()}
+        self._tracks = {x.index: _Track(x, report, plan is None) for x in self.streams.values()}
 
     def __iter__(self) -> Iterator[Seen | Heard]:
         for packet in self.packets():
@@ -163,16 +173,17 @@ class _Track:
 
     PATIENCE = 10.0  # seconds of nothing but errors before it is reported as failed
 
-    def __init__(self, stream: Stream, report: Callable[[Trouble], None]) -> None:
-        self.stamps, self._report = Stamps(stream), report
+    def __init__(self, stream: Stream, report: Callable[[Trouble], None], is_live: bool) -> None:
+        self.stamps, self._report, self._is_live = Stamps(stream), report, is_live
         self._codec: Any = stream.codec_context
         self._kind = stream.type
         self._pixel_aspect = getattr(stream, "sample_aspect_ratio", None)
+        self._first_aspect = getattr(self._codec, "sample_aspect_ratio", None)
         self._ticks = 0  # added to each stamp
         self._end = -math.inf  # of the last frame
-        self._resumes = math.inf  # after pictures that are missing
+        self._resumptions: deque[float] = deque()  # after pictures that are missing
         self._bad_since: float | None = None
-        self._has_failed = False
+        self._has_failed = self._was_corrupt = False
 
     def begin(self, run: Run) -> None:
         self._ticks, time = round(run.offset / self.stamps.tick), run.start + run.offset
@@ -180,11 +191,13 @@ class _Track:
         if abs(run.jump) > GAP:
             self._say("jump", time, f"the {noun}'s timestamps jump by {run.jump:+.1f} s")
         if run.lost:
-            self._resumes = time
+            self._resumptions += [time] * (self._kind == "video")
             self._say("gap", time - run.lost, f"{run.lost:.1f} s of the {noun} are missing")
 
     def restamp(self, packet: "av.Packet[Any]") -> None:
-        if packet.pts is None:
+        if self._kind == "audio":
+            packet.pts = packet.dts = round(self.stamps.time / self.stamps.tick) + self._ticks
+        elif packet.pts is None:
             packet.dts = round(self.stamps.time / self.stamps.tick) + self._ticks
         elif self._ticks:
             packet.pts += self._ticks
@@ -195,35 +208,47 @@ class _Track:
             frames = self._codec.decode(packet)
         except MemoryError:
             raise
-        except av.FFmpegError as error:
+        except av.FFmpegError:
+            frames = []
             if packet is not None:
-                self._note_error(packet, error)
-            return []
+                self._note_error(packet)
         if frames:
             self._has_failed = False
+        elif packet is None and self._end == -math.inf:
+            self._fail(0.0)
         return [self._seen(x) if self._kind == "video" else self._heard(x) for x in frames]
 
-    def _note_error(self, packet: "av.Packet[Any]", error: av.FFmpegError) -> None:
+    def _note_error(self, packet: "av.Packet[Any]") -> None:
         time, noun = (packet.dts or packet.pts or 0) * self.stamps.tick, NOUNS[self._kind]
         if self._bad_since is None:
             self._bad_since = time
-            if self._end > -math.inf:  # a stream that is joined between key frames starts so
+            # A stream that is joined between key frames starts with errors.
+            if self._end > -math.inf or not self._is_live:
                 self._say("damage", time, f"the {noun} is damaged")
-        if not self._has_failed and (
-            time - self._bad_since > self.PATIENCE or not self._codec.is_open
-        ):
+        if time - self._bad_since > self.PATIENCE or not self._codec.is_open:
+            self._fail(time)
+
+    def _fail(self, time: float) -> None:
+        if not self._has_failed:
             self._has_failed = True
-            self._say("failure", time, f"its {noun} cannot be decoded: {error.strerror}")
+            self._say("failure", time, f"its {NOUNS[self._kind]} cannot be decoded")
 
     def _seen(self, frame: av.VideoFrame) -> Seen:
         check_pixels(frame.width, frame.height)
         duration = (frame.duration or 0) * self.stamps.tick or self.stamps.duration
         time = self._time(frame, self._codec.reorder_depth * duration)
-        is_after_loss = self._bad_since is not None or time > self._resumes - GAP
-        if is_after_loss:
-            self._resumes = math.inf
+        is_after_loss = self._bad_since is not None
+        while self._resumptions and time > self._resumptions[0] - GAP:
+            is_after_loss = True
+            self._resumptions.popleft()
+        if frame.is_corrupt and not self._was_corrupt:
+            self._say("damage", time, "the picture is damaged")
+        self._was_corrupt = frame.is_corrupt
+        # The container's shape of a pixel overrules the codec's, until the codec's changes.
+        aspect = self._codec.sample_aspect_ratio
+        aspect = self._pixel_aspect if aspect == self._first_aspect else aspect
         lost = self._advance(time, duration)
-        return Seen(time, duration, lost * is_after_loss, frame, self._pixel_aspect)
+        return Seen(time, duration, lost * is_after_loss, frame, aspect)
 
     def _heard(self, frame: av.AudioFrame) -> Heard:
         check_channels(frame.layout.nb_channels)

@@ -1,82 +1,140 @@
-"""One stream of a file, decoded forward and asked what was there at a time."""
+"""One track of a file, decoded forward and asked what was there at each of some times."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import av
 import numpy as np
+from av.stream import Discard
 
-from pgc_runtime.media.decoder import SparingDecoder
+from pgc_runtime.media.ahead import Ahead
+from pgc_runtime.media.clock import GAP
+from pgc_runtime.media.decoder import FalseKeyError, SparingDecoder
+from pgc_runtime.media.fitting import Fit
 from pgc_runtime.media.frames import channels_of as channels_of
 from pgc_runtime.media.frames import upright as upright
-from pgc_runtime.media.survey import Video
-from pgc_runtime.sensors.channels import to_mono
+from pgc_runtime.media.survey import Survey
+from pgc_runtime.media.timeline import JITTER as JITTER
+from pgc_runtime.media.timeline import Heard, Seen, Timeline, Trouble, open_container
+from pgc_runtime.sensors.channels import Mixer
 from pgc_runtime.sensors.picture import Picture
-from pgc_runtime.sensors.sound import FRAME_SAMPLES, Floats, Resampler
+from pgc_runtime.sensors.resampling import Floats, Resampler
 
 ROUNDING = 1e-3  # seconds: Matroska's timestamps are whole milliseconds
-JITTER = 0.02  # seconds by which sound may stray from its timestamps before it is moved
-GAP = 0.25  # seconds of missing sound that no window may span
+SHORTEST_SOUND = 0.025  # seconds
+PIECE = 0.25  # seconds of sound that are mixed and resampled at a time
+MOST_DECODERS = 4
+TURN = 48  # pictures in a row from one of several decoders
+FEWEST_KEYS = 4  # in a turn, since each turn decodes again from the key frame before it
 
 
-class _Shown(NamedTuple):
-    frame: av.VideoFrame
+@dataclass(frozen=True)
+class Times:
+    """`count` times, `hop` seconds apart. A track is absent where it is over `reach` away."""
+
+    first: float
+    hop: float
+    count: int
+    reach: float
+    decoder: int = 0  # which takes its turns among `decoders`, and wants only their times
+    decoders: int = 1
+
+    def __iter__(self) -> Iterator[float]:
+        index = self._own_from(0)
+        while index < self.count:
+            yield self.first + index * self.hop
+            index = self._own_from(index + 1)
+
+    def any_between(self, start: float, stop: float) -> bool:
+        index = self._own_from(max(math.ceil((start - ROUNDING - self.first) / self.hop - 1e-6), 0))
+        return index < self.count and self.first + (index - 1e-6) * self.hop + ROUNDING < stop
+
+    def _own_from(self, index: int) -> int:
+        turns = (self.decoder - index // TURN) % self.decoders
+        return (index // TURN + turns) * TURN if turns else index
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Each track gets a reader of its own, so neither is buffered while the other is awaited."""
+
+    path: Path
+    survey: Survey
+    report: Callable[[Trouble], None]
+
+    def pictures(self, times: Times, fit: Fit) -> Generator[Picture | None, None, None]:
+        """Several decoders that take turns keep the cores busier than one with many threads."""
+        decoders = min(_cores(), MOST_DECODERS, math.ceil(times.count / TURN))
+        keys_in_turn = self.survey.key_frames * TURN / times.count
+        if decoders < 2 or keys_in_turn < FEWEST_KEYS or not fit.pixels:  # or a turn is too large
+            yield from (x for [x] in self._pictures(times, fit))
+            return
+        with ExitStack() as stack:
+            shares = (replace(times, decoder=x, decoders=decoders) for x in range(decoders))
+            readers = [
+                stack.enter_context(closing(Ahead(self._pictures(x, fit), TURN))) for x in shares
+            ]
+            yield from (next(readers[x // TURN % decoders])[0] for x in range(times.count))
+
+    def sounds(self, times: Times, window: int, rate: int) -> Generator[Floats | None, None, None]:
+        with self._timeline("audio") as timeline:
+            track = _SoundTrack(_pieces(timeline, rate), window, rate)
+            yield from (track.at(time, times.reach) for time in times)
+
+    def _pictures(self, times: Times, fit: Fit) -> Generator[list[Picture | None], None, None]:
+        with closing(self._frames(times)) as frames:
+            shown, upcoming = next(frames, None), next(frames, None)
+            fit = shown.following(fit) if shown else fit
+            for time in times:
+                while upcoming and upcoming.time <= time + ROUNDING:
+                    shown, upcoming = upcoming, next(frames, None)
+                if shown is None or time < shown.time - times.reach:
+                    yield [None]
+                else:
+                    is_over = time > shown.time + shown.duration + times.reach
+                    is_held = upcoming and not upcoming.lost
+                    yield [None if is_over and not is_held else shown.picture(fit)]
+
+    def _frames(self, times: Times) -> Generator[Seen, None, None]:
+        for may_jump in (True, False):
+            with self._timeline("video") as timeline, suppress(FalseKeyError):
+                if stream := timeline.streams.get("video"):
+                    stream.codec_context.thread_type = "AUTO"
+                    stream.codec_context.thread_count = int(times.decoders > 1)
+                    yield from SparingDecoder(timeline, times.any_between, may_jump).frames()
+                return
+
+    @contextmanager
+    def _timeline(self, kind: str) -> Iterator[Timeline]:
+        with open_container(self.path) as container:
+            is_video = kind == "video"
+            timeline = Timeline(container, is_video, not is_video, self.report, self.survey.plan)
+            for stream in container.streams:
+                if stream.type != kind:
+                    stream.discard = Discard.all
+            yield timeline
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Mono sound from `start` to `end` seconds."""
+
     start: float
     end: float
-
-
-class PictureTrack:
-    def __init__(self, path: Path, video: Video) -> None:
-        self._decoder = SparingDecoder(path, video.index)
-        decoded = self._decoder.frames()
-        self.close = decoded.close
-        self._frames = self._timed(decoded, video.usual_duration)
-        self._pixel_aspect = video.pixel_aspect
-        self._shown = next(self._frames, None)
-        self._next = next(self._frames, None)
-
-    def at(self, time: float, reach: float) -> Picture | None:
-        """Return the picture on show, or None if the stream is over `reach` seconds away."""
-        self._decoder.wanted = time
-        while self._next is not None and self._next.start <= time + ROUNDING:
-            self._shown, self._next = self._next, next(self._frames, None)
-        shown = self._shown
-        if shown is None or time < shown.start - reach:
-            return None
-        if self._next is None and time > shown.end + reach:
-            return None
-        return upright(shown.frame, self._pixel_aspect)
-
-    @staticmethod
-    def _timed(frames: Iterator[av.VideoFrame], usual_duration: float) -> Iterator[_Shown]:
-        end = 0.0
-        for frame in frames:
-            start = end if frame.time is None else frame.time
-            end = start + (float((frame.duration or 0) * (frame.time_base or 0)) or usual_duration)
-            yield _Shown(frame, start, end)
-
-
-@dataclass
-class _Piece:
-    """Mono 16 kHz sound that begins at `start` seconds."""
-
-    start: float
     samples: Floats
-    rate: int
-
-    @property
-    def end(self) -> float:
-        return self.start + len(self.samples) / self.rate
 
 
-class SoundTrack:
-    def __init__(self, frames: Iterator[av.AudioFrame], window: int, rate: int) -> None:
-        self._pieces, self._rate = _pieces(frames, rate), rate
-        self._window = window
-        self._held = _Piece(-math.inf, np.zeros(0, np.float32), rate)
+class _SoundTrack:
+    def __init__(self, pieces: Iterator[_Piece], window: int, rate: int) -> None:
+        self._pieces, self._window, self._rate = pieces, window, rate
+        self._held = _Piece(-math.inf, -math.inf, np.zeros(0, np.float32))
         self._next = next(self._pieces, None)
 
     def at(self, time: float, reach: float) -> Floats | None:
@@ -84,47 +142,57 @@ class SoundTrack:
 
         The answer is None if that sound is over `reach` seconds away.
         """
-        seconds = self._window / self._rate
         while (piece := self._next) is not None:
             held = self._held
             if piece.start - held.end > GAP:
                 if time - held.end <= piece.start - time:
                     break
                 self._held = piece
-            elif held.end < time + seconds / 2 or len(held.samples) < self._window:
+            elif (
+                held.end < time + self._window / self._rate / 2 or len(held.samples) < self._window
+            ):
                 kept = held.samples[-self._window :]
                 samples = np.concatenate([kept, piece.samples])
-                self._held = _Piece(piece.start - len(kept) / self._rate, samples, self._rate)
+                self._held = _Piece(piece.start - len(kept) / self._rate, piece.end, samples)
             else:
                 break
             self._next = next(self._pieces, None)
         held = self._held
-        if len(held.samples) < FRAME_SAMPLES or not held.start - reach <= time <= held.end + reach:
+        is_near = held.start - reach <= time <= held.end + reach
+        if not is_near or len(held.samples) < round(SHORTEST_SOUND * self._rate):
             return None
         first = round((time - held.start) * self._rate) - self._window // 2
         first = max(min(first, len(held.samples) - self._window), 0)
         return held.samples[first : first + self._window]
 
 
-def _pieces(frames: Iterator[av.AudioFrame], rate: int) -> Iterator[_Piece]:
-    """Resample a second at a time, and start again wherever the timestamps or the rate jump."""
-    resampler, waiting = Resampler(rate, rate), [np.zeros(0, np.float32)]
-    start, decoded_until = 0.0, -math.inf
+def _pieces(timeline: Timeline, rate: int) -> Iterator[_Piece]:
+    """Mix and resample, starting again wherever the timestamps jump or the format changes."""
+    mixer, resampler = Mixer(), Resampler(rate, rate)
+    waiting: list[Heard] = []
+    start, decoded_until, form = 0.0, -math.inf, None
 
     def drain(last: bool) -> Iterator[_Piece]:
         nonlocal start
-        piece = _Piece(start, resampler(np.concatenate(waiting), last), rate)
-        start, waiting[1:] = piece.end, []
-        if len(piece.samples):
+        chunks = [x.channels for x in waiting] or [np.zeros((1, 0), np.float32)]
+        samples = resampler(mixer(np.concatenate(chunks, axis=1)), last)
+        piece = _Piece(start, start + len(samples) / rate, samples)
+        start, waiting[:] = piece.end, []
+        if len(samples):
             yield piece
 
-    for frame in frames:
-        time = max(decoded_until, 0) if frame.time is None else frame.time
-        if abs(time - decoded_until) > JITTER or frame.sample_rate != resampler.sample_rate:
+    for heard in timeline:
+        assert isinstance(heard, Heard)
+        last_form, form = form, (heard.sample_rate, len(heard.channels), heard.channels.dtype)
+        if abs(heard.time - decoded_until) > JITTER or form != last_form:
             yield from drain(last=True)
-            resampler, start, decoded_until = Resampler(frame.sample_rate, rate), time, time
-        waiting.append(to_mono(channels_of(frame)))
-        decoded_until += frame.samples / frame.sample_rate
-        if decoded_until - start > 1:
+            resampler, start, decoded_until = (
+                Resampler(heard.sample_rate, rate),
+                heard.time,
+                heard.time,
+            )
+        waiting.append(heard)
+        decoded_until += heard.duration
+        if decoded_until - start > PIECE:
             yield from drain(last=False)
     yield from drain(last=True)

@@ -16,6 +16,7 @@ LOUDEST_FLOAT = 32  # far past clipping, and far below 16-bit values stored as f
 OPPOSED, AGREED = -0.4, -0.1  # correlations: below one a channel is inverted, until above the other
 PICKED = 4096  # samples from which the channels' correlation is judged
 MEMORY = 16_384  # samples over which a `Mixer` judges it
+RECENT, CERTAIN = 1024, 0.99  # so few samples overrule those, if they correlate so closely
 
 
 def as_channels(audio: ArrayLike) -> NDArray[Any]:
@@ -49,7 +50,8 @@ class Mixer:
     """`to_mono` for consecutive chunks, which are too short to judge one by one."""
 
     def __init__(self) -> None:
-        self._scatter, self._count = np.zeros((1, 1)), 0
+        self._scatter = self._recent = np.zeros((1, 1))
+        self._count = 0
         self._inverted: set[int] = set()
 
     def __call__(self, channels: NDArray[Any]) -> Floats:
@@ -71,7 +73,8 @@ class Mixer:
         if count == 1 or not length:
             return set()
         if len(self._scatter) != count:
-            self._scatter, self._count, self._inverted = np.zeros((count, count)), 0, set()
+            self._scatter = self._recent = np.zeros((count, count))
+            self._count, self._inverted = 0, set()
         picked = (channels if length <= PICKED else channels[:, _picks(length)]).astype(float, "C")
         with np.errstate(all="ignore"):
             picked -= picked.mean(axis=1, keepdims=True)
@@ -79,7 +82,11 @@ class Mixer:
         if not np.isfinite(scatter).all():
             return set()
         self._scatter = self._scatter * math.exp(-length / MEMORY) + scatter
+        self._recent = recent = self._recent * math.exp(-length / RECENT) + scatter
         self._count += length
+        is_certain = recent**2 > CERTAIN**2 * np.outer(recent.diagonal(), recent.diagonal())
+        if (is_certain & (recent * self._scatter < 0)).any():
+            self._scatter = recent
         # Unrelated channels can seem opposed for a moment, so a short sound must be wholly so.
         opposed = OPPOSED - (1 + OPPOSED) * math.exp(-self._count / PICKED)
         signs = np.eye(count)[0]

@@ -1,0 +1,306 @@
+"""Recordings with broken clocks, damage and bad tracks give what the clean recording does.
+
+Second n of a recording shows grey level 8 n and sounds a tone of 300 + 100 n Hz.
+"""
+
+import io
+import random
+
+import av
+import numpy as np
+import pytest
+
+from clips import write_clip
+from pgc_core import InputError
+from pgc_runtime.media import read_moments
+from pgc_runtime.media.timeline import Heard, Seen, Timeline
+
+WINDOW = 8000
+ALL = list(range(20))
+H264 = {"g": "10", "bf": "2", "x264-params": "b-adapt=0:scenecut=0"}
+
+
+def record(path, seconds=ALL, start=0, size=(64, 64), rate=16_000, layout="mono", **options):
+    grain = np.random.default_rng(0).integers(4, size=(10, *size, 1), dtype=np.uint8)
+    pictures = [
+        (start + index + tenth / 10, np.full((*size, 3), 8 * second, np.uint8) + grain[tenth])
+        for index, second in enumerate(seconds)
+        for tenth in range(10)
+    ]
+    tones = [np.sin(2 * np.pi * (300 + 100 * x) * np.arange(rate) / rate) / 2 for x in seconds]
+    sound = np.tile(np.concatenate(tones), (av.AudioLayout(layout).nb_channels, 1))
+    settings = {"video_codec": "libx264", "audio_codec": "aac", "video_options": H264} | options
+    return write_clip(
+        path,
+        pictures if settings["video_codec"] else [],
+        [(start, sound)] if settings["audio_codec"] else [],
+        rate,
+        layout,
+        pixel_format="yuv420p",
+        frame_rate=10,
+        **settings,
+    )
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("clean") / "clean.mp4")
+
+
+def restamped(source, path, shift, kinds=("video", "audio"), options=None):
+    """Copy the packets, each later by `shift(kind, seconds)`, or left out if that is None."""
+    with av.open(source) as old, av.open(path, "w", options=options or {}) as new:
+        streams = {x.index: new.add_stream_from_template(x) for x in old.streams if x.type in kinds}
+        for packet in old.demux():
+            if packet.size and packet.stream_index in streams:
+                seconds = shift(packet.stream.type, float(packet.pts * packet.time_base))
+                if seconds is not None:
+                    packet.pts += round(seconds / packet.time_base)
+                    packet.dts += round(seconds / packet.time_base)
+                    packet.stream = streams[packet.stream_index]
+                    new.mux(packet)
+    return path
+
+
+def joined(path, *parts):
+    path.write_bytes(b"".join(part.read_bytes() for part in parts))
+    return path
+
+
+def content(moments):
+    """Return the second that was seen, and the one that was heard, by the time of the result."""
+    seen, heard = {}, {}
+    for x in moments:
+        if x.image is not None:
+            seen[int(x.time)] = round((np.median(x.image) - 1) / 8)
+        if x.audio is not None:
+            pitch = np.abs(np.fft.rfft(x.audio, 16_000)).argmax()
+            heard[int(x.time)] = round((pitch - 300) / 100)
+    return seen, heard
+
+
+def read(path):
+    return content(read_moments(path, WINDOW))
+
+
+def at_their_times(seconds=ALL):
+    return {x: x for x in seconds}
+
+
+WHOLE = at_their_times(), at_their_times()
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.flv", "a.avi", "a.mpg"])
+def test_a_clean_recording_has_nothing_to_report(tmp_path, caplog, name):
+    old = {"video_codec": "mpeg2video", "audio_codec": "mp2", "video_options": {"bf": "2"}}
+    assert read(record(tmp_path / name, **(old if name[2:] in ("avi", "mpg") else {}))) == WHOLE
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "starts",
+    [(0, 0), (500, 3), (0, 8), (0, 13), (0, 4000), (0, 60_000), (0, 0, 0, 0, 0), (9, 99, 1, 50)],
+)
+def test_parts_on_any_clocks_follow_each_other(tmp_path, caplog, starts):
+    length = 20 // len(starts)
+    parts = [
+        record(tmp_path / f"{index}.ts", ALL[index * length :][:length], start)
+        for index, start in enumerate(starts)
+    ]
+    assert read(joined(tmp_path / "all.ts", *parts)) == WHOLE
+    assert "timestamps jump" in caplog.text
+
+
+def test_chained_ogg_files(tmp_path):
+    codecs = {"video_codec": None, "audio_codec": "libopus"}
+    parts = [record(tmp_path / f"{x}.ogg", ALL[x : x + 10], **codecs) for x in (0, 10)]
+    assert read(joined(tmp_path / "all.ogg", *parts))[1] == at_their_times()
+
+
+def test_many_joins_do_not_drift(tmp_path):
+    part = record(tmp_path / "part.ts", [3, 4])
+    wanted = dict(enumerate([3, 4] * 40))
+    assert read(joined(tmp_path / "all.ts", *[part] * 40)) == (wanted, wanted)
+
+
+SHIFTS = {
+    "both jump": lambda kind, time: 3600 * (time >= 10),
+    "both jump a little": lambda kind, time: 5 * (time >= 10),
+    "sound jumps": lambda kind, time: 1000 * (kind == "audio" and time >= 10),
+    "sound jumps a little": lambda kind, time: 3 * (kind == "audio" and time >= 10),
+    "pictures jump": lambda kind, time: 1000 * (kind == "video" and time >= 10),
+    "each jumps its own way": lambda kind, time: (900 if kind == "video" else 70) * (time >= 10),
+    "each jumps in turn": lambda kind, time: 500 * (time >= (6 if kind == "video" else 13)),
+    "sound is on another clock": lambda kind, time: 1000 * (kind == "audio"),
+    "pictures are on another clock": lambda kind, time: 15 * (kind == "video"),
+}
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv", "a.mp4"])
+@pytest.mark.parametrize("shift", SHIFTS.values(), ids=SHIFTS)
+def test_a_jump_of_either_track_is_undone(clean, tmp_path, name, shift):
+    assert read(restamped(clean, tmp_path / name, shift)) == WHOLE
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv"])
+@pytest.mark.parametrize("kind", ["video", "audio"])
+def test_a_jump_of_the_only_track_is_undone(clean, tmp_path, name, kind):
+    path = restamped(clean, tmp_path / name, SHIFTS["both jump"], [kind])
+    assert read(path)[kind == "audio"] == at_their_times()
+
+
+def test_a_clock_that_wraps(clean, tmp_path):
+    assert read(restamped(clean, tmp_path / "a.ts", lambda *_: 2**33 / 90_000 - 9)) == WHOLE
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_a_screen_recording_rests_on_its_picture(clean, tmp_path, caplog, name):
+    path = restamped(clean, tmp_path / name, lambda _, time: 30 * (time >= 10), ["video"])
+    assert list(read(path)[0].values()) == [*range(10), *[9] * 30, *range(10, 20)]
+    assert not caplog.messages
+
+
+def test_sound_that_drops_out_or_starts_late_keeps_its_place(clean, tmp_path, caplog):
+    def shift(kind, time):
+        return None if kind == "audio" and (time < 12 or 15 <= time < 17) else 0
+
+    seen, heard = read(restamped(clean, tmp_path / "a.ts", shift))
+    assert (seen, heard) == (at_their_times(), at_their_times([12, 13, 14, 17, 18, 19]))
+    assert "2.0 s of the sound are missing" in caplog.text
+
+
+def test_time_that_a_link_lost_has_no_results(clean, tmp_path):
+    path = restamped(clean, tmp_path / "a.ts", lambda _, time: None if 5 <= time < 7.85 else 0)
+    assert read(path) == (at_their_times([*range(5), *range(8, 20)]),) * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "video", "audio"),
+    [
+        ("ts", "libx264", "aac"),
+        ("aac", None, "aac"),
+        ("mp3", None, "libmp3lame"),
+        ("h264", "libx264", None),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_joined_files_may_change_size_rate_and_layout(tmp_path, name, video, audio, order):
+    forms = [{}, {"size": (48, 80), "rate": 48_000, "layout": "stereo"}][::order]
+    parts = [
+        record(
+            tmp_path / f"{x}.{name}", ALL[x : x + 10], video_codec=video, audio_codec=audio, **form
+        )
+        for x, form in zip((0, 10), forms, strict=True)
+    ]
+    found = read(joined(tmp_path / f"all.{name}", *parts))
+    assert found == (at_their_times(ALL if video else []), at_their_times(ALL if audio else []))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [("a.h264", "libx264", H264), ("a.hevc", "libx265", {"x265-params": "log-level=none"})],
+)
+def test_a_bare_stream_is_timed_by_its_frame_rate(tmp_path, name, codec, options):
+    path = record(tmp_path / name, video_codec=codec, audio_codec=None, video_options=options)
+    assert read(path) == (at_their_times(), {})
+    assert [round(x.time * 10) for x in Timeline(av.open(path))] == list(range(200))
+
+
+@pytest.mark.parametrize("kind", ["video", "audio"])
+@pytest.mark.parametrize("packets", [1, 30])
+def test_reading_goes_on_past_damaged_packets(clean, tmp_path, caplog, kind, packets):
+    data = bytearray(clean.read_bytes())
+    with av.open(clean) as file:
+        later = [x for x in file.demux(**{kind: 0}) if x.size and x.pts * x.time_base >= 5]
+        for x in later[:packets]:
+            data[x.pos : x.pos + x.size] = random.Random(0).randbytes(x.size)
+    (tmp_path / "a.mp4").write_bytes(data)
+    seen, heard = read(tmp_path / "a.mp4")
+    hurt, whole = (seen, heard) if kind == "video" else (heard, seen)
+    assert whole == at_their_times()
+    assert at_their_times([*range(5), *range(8, 20)]).items() <= hurt.items()
+    assert packets == 1 or 6 not in hurt
+    assert "is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv"])
+@pytest.mark.parametrize("share", [0.1, 0.6])
+def test_what_follows_a_zeroed_block_keeps_its_time(tmp_path, caplog, name, share):
+    path = record(
+        tmp_path / name,
+        rate=48_000,
+        layout="stereo",
+        options={"cluster_time_limit": "500", "max_interleave_delta": "0"},
+    )
+    data = bytearray(path.read_bytes())
+    first, length = len(data) // 5, int(share * len(data))
+    data[first : first + length] = bytes(length)
+    path.write_bytes(data)
+    for found in read(path):
+        assert {0, 1, 18, 19} <= found.keys()
+        assert 16 - 20 * share <= len(found) <= 21 - 20 * share
+        assert sum(time != second for time, second in found.items()) <= 1  # at the edge
+    assert "are missing" in caplog.text
+
+
+@pytest.mark.parametrize("flags", ["frag_keyframe+empty_moov", "frag_keyframe"])
+def test_a_fragmented_recording_gives_what_it_has_wherever_it_was_cut(clean, tmp_path, flags):
+    path = restamped(clean, tmp_path / "a.mp4", lambda *_: 0, options={"movflags": flags})
+    data = path.read_bytes()
+    fragment = [x for x in range(len(data)) if data.startswith(b"moof", x)][10] - 4
+    for cut in [*range(fragment, fragment + 420, 21), fragment + 2000]:
+        path.write_bytes(data[:cut])
+        for found in read(path):
+            assert at_their_times(range(10)).items() <= found.items()
+
+
+def test_a_copy_that_is_cut_short_gives_what_it_has_and_then_an_error(clean, tmp_path):
+    path = restamped(clean, tmp_path / "a.mp4", lambda *_: 0, options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    found = []
+    with pytest.raises(InputError, match="cut short after 1"):
+        found.extend(read_moments(path, WINDOW))
+    assert at_their_times(range(10)).items() <= content(found)[0].items()
+
+
+@pytest.mark.parametrize(("codec", "hurt"), [(b"A_AAC", 1), (b"V_MPEG4/ISO/AVC", 0)])
+def test_a_track_with_no_decoder_fails_alone(clean, tmp_path, caplog, codec, hurt):
+    path = restamped(clean, tmp_path / "a.mkv", lambda *_: 0)
+    path.write_bytes(path.read_bytes().replace(codec, codec[:2] + b"X" * len(codec[2:])))
+    found = read(path)
+    assert (found[hurt], found[1 - hurt]) == ({}, at_their_times())
+    assert "no decoder" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_the_default_sound_track_is_taken(clean, tmp_path, name):
+    other = record(tmp_path / "other.mp4", ALL[::-1], video_codec=None)
+    with av.open(other) as first, av.open(clean) as second, av.open(tmp_path / name, "w") as new:
+        streams = [new.add_stream_from_template(x.streams.audio[0]) for x in (first, second)]
+        streams[0].disposition, streams[1].disposition = 0, av.stream.Disposition.default.value
+        for file, stream in zip((first, second), streams, strict=True):
+            for packet in filter(lambda x: x.size, file.demux(audio=0)):
+                packet.stream = stream
+                new.mux(packet)
+    assert read(tmp_path / name)[1] == at_their_times()
+
+
+class Pipe:
+    def __init__(self, data):
+        self.read = io.BytesIO(data).read
+
+
+@pytest.mark.parametrize("starts", [(0, 0), (700, 5), (0, 4000)])
+def test_a_stream_is_repaired_as_it_arrives(tmp_path, starts):
+    parts = [record(tmp_path / f"{x}.ts", ALL[x : x + 10], starts[x // 10]) for x in (0, 10)]
+    troubles = []
+    with av.open(Pipe(joined(tmp_path / "all.ts", *parts).read_bytes()), "r") as stream:
+        items = list(Timeline(stream, report=troubles.append))
+    seen, heard = ([x for x in items if isinstance(x, kind)] for kind in (Seen, Heard))
+    assert len(seen) == 200
+    np.testing.assert_allclose(
+        [x.time - seen[0].time for x in seen], np.arange(200) / 10, atol=0.25
+    )
+    assert heard[-1].time - seen[-1].time == pytest.approx(0, abs=0.25)
+    assert np.diff([x.time for x in heard]).min() > -0.25
+    assert {x.what for x in troubles} == {"jump"}
