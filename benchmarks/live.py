@@ -12,7 +12,8 @@ import numpy as np
 
 import material
 from pgc_runtime import Classifier, Live
-from pgc_runtime.live.sources import open_sources
+from pgc_runtime.live.devices import RESOLUTION
+from pgc_runtime.live.sensors import open_sources
 from timing import median_milliseconds, processor
 
 SECONDS = 60
@@ -27,7 +28,7 @@ def rate(times: list[float]) -> float:
 def plain_loop(video: Path, classifier: Classifier, threads: int) -> list[float]:
     """With our capture and preprocessing, run one quantised graph on all inputs, every frame."""
     session, network = material.plain_session("int8", threads), classifier.network
-    [source] = open_sources(str(video), None, network.window_samples)
+    [source] = open_sources(network, str(video), None, RESOLUTION)
     start, times = time.monotonic(), []
     source.start(lambda: None)
     time.sleep(1)

@@ -1,6 +1,7 @@
 """Watch the memory of `pgc run` while its RTSP server and its broker stall, die and come back."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,7 +34,8 @@ def main(minutes: int) -> None:
         outputs = ["--mqtt", broker.url, "--preview", str(port), "--format", "jsonl"]
         state = ["--state", Path(scratch, "site.state"), "--save-every", "10"]
         command = [PGC, "run", bundle, camera.url, "--threads", "1", *outputs, *state]
-        run = psutil.Popen(command, stdout=results, stderr=subprocess.DEVNULL)
+        environment = os.environ | {"PGC_PREVIEW_TOKEN": "soak"}
+        run = psutil.Popen(command, stdout=results, stderr=subprocess.DEVNULL, env=environment)
         faults = itertools.cycle(
             [(x.stop, x.start) for x in (camera, broker)]
             + [(x.stall, x.resume) for x in (camera, broker)]
@@ -42,7 +44,7 @@ def main(minutes: int) -> None:
         try:
             for fail, recover in itertools.islice(faults, 60 * minutes // (HEALTHY + BROKEN)):
                 time.sleep(HEALTHY)
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/now").read()
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/now?token=soak").read()
                 samples.append((run.memory_info().rss / 1e6, run.num_threads(), run.num_fds()))
                 recoveries += Path(results.name).stat().st_size > written
                 fail()

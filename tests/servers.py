@@ -1,5 +1,9 @@
 """Real servers for the live tests, on loopback or a private socket, and `pgc run` as a process."""
 
+import base64
+import getpass
+import hashlib
+import http.server
 import json
 import os
 import shutil
@@ -9,9 +13,13 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
+from paho.mqtt import client as paho
 
 PGC = Path(sys.executable).with_name("pgc")
 
@@ -79,40 +87,65 @@ class Server:
 
 
 class Broker(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, password="hunter2"):
         super().__init__(folder)
-        self.port = free_port()
-        self.url = f"mqtt://someone:hunter2@127.0.0.1:{self.port}/site"
+        self.port, self.password = free_port(), password
+        self.url = f"mqtt://someone:{password}@127.0.0.1:{self.port}/site"
 
     def start(self):
+        (self.folder / "users").unlink(missing_ok=True)
+        adding = [program("mosquitto_passwd"), "-c", "-b", "users", "someone", self.password]
+        subprocess.run(adding, cwd=self.folder, check=True)
         (self.folder / "broker.conf").write_text(
-            f"listener {self.port} 127.0.0.1\nallow_anonymous true\n"
+            f"listener {self.port} 127.0.0.1\npassword_file users\nuser {getpass.getuser()}\n"
         )
         self.spawn("mosquitto", "-c", "broker.conf")
         wait_for(lambda: is_listening(self.port))
+
+    @contextmanager
+    def subscribed(self):
+        """Yield a growing list of (topic, payload)."""
+        messages, ready = [], threading.Event()
+        client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        client.username_pw_set("someone", self.password)
+        client.on_connect = lambda *_: client.subscribe("#", qos=1)
+        client.on_subscribe = lambda *_: ready.set()
+        client.on_message = lambda _c, _d, x: messages.append((x.topic, x.payload.decode()))
+        client.connect("127.0.0.1", self.port)
+        client.loop_start()
+        try:
+            wait_for(ready.is_set)
+            yield messages
+        finally:
+            client.disconnect()
+            client.loop_stop()
 
 
 class RtspServer(Server):
     """Loops a video, sound included, to readers who know the password."""
 
-    def __init__(self, folder, video):
+    def __init__(self, folder, video, password="hunter2"):
         super().__init__(folder)
-        self.port, self.video = free_port(), video
-        self.url = f"rtsp://someone:hunter2@127.0.0.1:{self.port}/camera"
+        self.port, self.video, self.password = free_port(), video, password
+        self.url = f"rtsp://someone:{password}@127.0.0.1:{self.port}/camera"
 
     def start(self):
         rights = [{"action": "publish"}, {"action": "read"}]
+        hashed = (
+            "sha256:" + base64.b64encode(hashlib.sha256(self.password.encode()).digest()).decode()
+        )
         settings = dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False) | {
             "rtspAddress": f"127.0.0.1:{self.port}",
             "rtspTransports": ["tcp"],
-            "authInternalUsers": [{"user": "someone", "pass": "hunter2", "permissions": rights}],
+            "authInternalUsers": [{"user": "someone", "pass": hashed, "permissions": rights}],
             "paths": {"camera": {}},
         }
         (self.folder / "rtsp.yml").write_text(json.dumps(settings))
         self.spawn("mediamtx", "rtsp.yml")
         wait_for(lambda: is_listening(self.port))
+        url = self.url.replace(self.password, quote(self.password, safe=""))
         source = ["-re", "-stream_loop", -1, "-i", self.video, "-c", "copy"]
-        self.spawn("ffmpeg", *source, "-f", "rtsp", "-rtsp_transport", "tcp", self.url)
+        self.spawn("ffmpeg", *source, "-f", "rtsp", "-rtsp_transport", "tcp", url)
 
 
 class SoundServer(Server):
@@ -144,17 +177,76 @@ class SoundServer(Server):
         self.spawn("paplay", path, env=os.environ | self.environment)
 
 
+@contextmanager
+def web_server(folder):
+    """Serve a folder, and yield its URL."""
+
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    handler = partial(Quiet, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+class Link:
+    """Relays a port of its own to `port`, while `flowing` is set."""
+
+    def __init__(self, port):
+        self.listener, self.target = socket.create_server(("127.0.0.1", 0)), port
+        self.port, self.pairs, self.flowing = self.listener.getsockname()[1], [], threading.Event()
+        self.flowing.set()
+
+    def cut_near_ends(self):
+        """Break each connection, unnoticed by the server."""
+        for near, _ in self.pairs[:]:
+            with suppress(OSError):
+                near.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                pair = (
+                    self.listener.accept()[0],
+                    socket.create_connection(("127.0.0.1", self.target)),
+                )
+                self.pairs.append(pair)
+                for ends in (pair, pair[::-1]):
+                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
+
+    def _relay(self, source, sink):
+        with suppress(OSError):
+            while (data := source.recv(65_536)) and self.flowing.wait():
+                sink.sendall(data)
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.flowing.set()
+        for end in [self.listener, *(end for pair in self.pairs for end in pair)]:
+            with end, suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
 class Run:
     """`pgc run` in JSON Lines, with what it has printed so far."""
 
-    def __init__(self, *arguments, environment=None, pgc=(PGC,)):
+    def __init__(self, *arguments, environment=None, pgc=(PGC,), **streams):
         command = [*pgc, "run", *map(str, arguments), "--format", "jsonl", "--threads", "1"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | streams
         self.process = subprocess.Popen(command, env=os.environ | (environment or {}), **pipes)
         self.lines, self.notes = [], []
         self.readers = [
-            threading.Thread(target=self.lines.extend, args=[map(json.loads, self.process.stdout)]),
-            threading.Thread(target=self.notes.extend, args=[self.process.stderr]),
+            threading.Thread(
+                target=self.lines.extend, args=[map(json.loads, self.process.stdout or ())]
+            ),
+            threading.Thread(target=self.notes.extend, args=[self.process.stderr or ()]),
         ]
         for reader in self.readers:
             reader.start()

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from pgc_runtime import SoundBuffer
-from pgc_runtime.live.secrets import redacted
 from pgc_runtime.sensors import sound
 from pgc_runtime.sensors.sound import Resampler, SlidingLogMel, log_mel
 
@@ -38,16 +37,7 @@ def test_a_blip_is_spliced_and_a_gap_starts_the_window_again():
     assert (buffer.full, buffer.lost, buffer.window().tolist()) == (False, 16_160, [0] * 480)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "rtsp://admin:hunter2@host/live",
-        "rtsp://admin:a@b/c#hunter2@host/live",
-        "http://host/video?user=admin&Password=hunter2&size=2",
-        "rtsp://host/user=admin_password=hunter2_channel=1",
-        'rtspsrc location=rtsp://host user-pw="two words hunter2" ! appsink',
-    ],
-)
-def test_passwords_are_hidden(source):
-    assert "hunter2" not in redacted(source)
-    assert "host" in redacted(source)
+def test_a_buffer_keeps_the_rate_of_its_model():
+    buffer = SoundBuffer(48_000, 48_000)
+    buffer.append(np.sin(2 * np.pi * 15_000 * np.arange(88_200) / 44_100), 44_100)
+    assert np.abs(np.fft.rfft(buffer.window())).argmax() == 15_000

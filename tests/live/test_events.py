@@ -7,18 +7,24 @@ from pgc_runtime import EventDetector, Result
 LABELS = ["dog", "cat", "fox"]
 
 
-def events_of(dog_scores, **options):
+def events_of(dog_scores, span=0, **options):
     """Ten frames a second; what the dog lacks goes evenly to the others."""
     detector, events = EventDetector(LABELS, **options), []
     for index, score in enumerate(dog_scores):
         logits = np.log([score, (1 - score) / 2, (1 - score) / 2])
-        events += detector.update(Result(LABELS, logits, logits, {}, {}), index / 10)
+        events += detector.update(Result(LABELS, logits, logits, {}, {}), index / 10, span)
     return [(x.event, x.label, round(x.score, 2), x.time) for x in events + detector.end_all(99)]
 
 
 def test_flicker_and_a_dip_within_the_hysteresis_raise_nothing():
     scores = [0.9, 0.3] * 5 + [0.9] * 10 + [0.6] * 10 + [0.3, 0.99] * 5 + [0.3] * 10
     assert events_of(scores) == [("start", "dog", 0.9, 1.5), ("end", "dog", 0.99, 4.5)]
+
+
+def test_windows_of_sound_count_for_what_they_span():
+    assert events_of([0.3, 0.9, 0.3], span=1)[0] == ("start", "dog", 0.9, 0.1)
+    assert events_of([0.9, 0.6, 0.9], span=0.25)[0] == ("start", "dog", 0.9, 0.2)
+    assert events_of([0.9, 0.3, 0.9, 0.6, 0.6, 0.9], span=0.25) == events_of([0.9, 0.6] * 20) == []
 
 
 def test_a_filter_and_an_unsure_scene():

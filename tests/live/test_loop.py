@@ -1,27 +1,24 @@
 """The loop on a file that is replayed in real time."""
 
 import json
-import resource
-import signal
 import time
-from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_sample_images
 
 from clips import error_line, invoke, write_clip
-from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
 from pgc_runtime.cli.main import main
-from pgc_runtime.live.saver import usual_interval
-from servers import Run, wait_for
+from pgc_runtime.live import sensors
+from pgc_runtime.live.streams import Stream
+from shared_data import shared_path
 
 
 def test_a_replay_gives_every_view_and_learns_only_from_whole_windows(demo_bundle, video, scene):
     classifier, statuses = Classifier(demo_bundle, "adapgc"), []
-    results = list(Live(classifier, video, on_status=statuses.append))
+    results = list(Live(classifier, video, audio_hop=1, on_status=statuses.append))
     assert 3.5 < results[-1].time < 6
     assert {(x.sensor, x.up) for x in statuses} == {("camera", True), ("microphone", True)}
     assert (results[-1].label, results[-1].views) == (scene[2], ("fused", "audio", "video"))
@@ -102,6 +99,10 @@ def test_events_are_printed_and_closed_at_the_end(demo_bundle, video, scene):
             "does not fit a picture of 128 x 128",
         ),
         (["--camera", demo.VIDEO, "--mqtt", "mqtt://a:hunter2@127.0.0.1/#"], "wildcard"),
+        (["--camera", "rstp://a:hunter2@127.0.0.1/x"], "no such protocol"),
+        (["--camera", "rtsp:/a:hunter2@127.0.0.1/x"], "neither a file nor a URL"),
+        (["--microphone", "a:hunter2@127.0.0.1/x"], "neither a file nor a URL"),
+        (["--microphone", demo.VIDEO, "--views", "video"], "give a picture"),
         (["--camera", "videotestsrc ! appsink"], "no GStreamer"),
     ],
 )
@@ -111,55 +112,83 @@ def test_a_request_that_cannot_be_met(demo_bundle, arguments, message):
     assert "hunter2" not in result.stderr
 
 
-def replaying(bundle, state, *options):
-    return Run(bundle, "--camera", demo.VIDEO, "--state", state, *options)
+def test_a_region_in_pixels_follows_a_picture_that_shrinks(demo_bundle, scene, tmp_path):
+    picture, _, digit = scene
+    wide = np.zeros((128, 512, 3), np.uint8)
+    wide[:, 384:] = picture
+    codec = {"video_codec": "libx264", "pixel_format": "yuv420p"}
+    parts = [
+        write_clip(
+            tmp_path / "part.ts", [(start + x / 25, size) for x in range(20)], **codec
+        ).read_bytes()
+        for start, size in ((0, wide), (0.8, wide[::2, ::2]))
+    ]
+    (tmp_path / "night.ts").write_bytes(b"".join(parts))
+    classifier = Classifier(demo_bundle, region=(384, 0, 128, 128))
+    seen = {(x.picture.shape[1], x.label) for x in Live(classifier, tmp_path / "night.ts")}
+    assert seen == {(512, digit), (256, digit)}
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_damaged_state_is_moved_aside_and_the_new_one_is_saved_and_guarded(
-    demo_bundle, tmp_path, stop
+def test_a_tower_that_gives_nan_costs_only_its_sensor(demo_bundle, monkeypatch):
+    classifier, is_broken = Classifier(demo_bundle), True
+    run = classifier.encoder.engine.run
+
+    def spoiled(graph, inputs):
+        outputs = run(graph, inputs)
+        return [x * np.nan for x in outputs] if is_broken and "audio" in graph.name else outputs
+
+    monkeypatch.setattr(classifier.encoder.engine, "run", spoiled)
+    with Live(classifier, demo.VIDEO) as live:
+        results = iter(live)
+        for result in results:
+            assert result.views == ("video",)
+            if "NaN" in str(live.status.get("microphone")):
+                break
+        assert live.status["camera"].up
+        is_broken = False
+        assert any(len(x.views) == 3 and live.status["microphone"].up for x in results)
+
+
+def test_a_frozen_camera_and_a_dead_microphone_are_down_until_they_change(
+    demo_bundle, scene, tmp_path, monkeypatch
 ):
-    state = tmp_path / "site.state"
-    state.write_text("damaged")
-    with replaying(demo_bundle, state, "--method", "adapgc") as run:
-        run.says("moved it to site.state.refused-")
-        wait_for(lambda: len(run.lines) > 3)
-        second = invoke(main, "run", demo_bundle, "--camera", demo.VIDEO, "--state", state)
-        assert "in use by another run" in error_line(second)
-        assert run.end(stop) == 0
-    assert [path.read_text() for path in tmp_path.glob("*.refused-*")] == ["damaged"]
-    assert load_calibrator(state).state.counts.sum() > 0.9
+    monkeypatch.setattr(sensors, "FROZEN", 1.0)
+    picture, sound, digit = scene
+    pictures = [(x / 10, picture if x < 35 else picture ^ x % 2) for x in range(50)]
+    path = write_clip(tmp_path / "a.mkv", pictures, [(0, np.pad(sound, (64_000, 0)))])
+    result = invoke(main, "run", demo_bundle, "--camera", path, "--events", "--format", "jsonl")
+    events = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(x["event"], x["label"]) for x in events] == [("start", digit), ("end", digit)] * 2
+    for sensor, reason in (("camera", "frozen"), ("microphone", "digital silence")):
+        first, down, last = (x for x in result.stderr.splitlines() if sensor in x)
+        assert first == last == f"The {sensor} is up"
+        assert reason in down
 
 
-def test_a_disk_that_takes_no_more_is_reported_and_the_loop_goes_on(demo_bundle, tmp_path):
-    state = tmp_path / "site.state"
-    with replaying(demo_bundle, state, "--save-every", 0.1) as run:
-        wait_for(state.exists)
-        limit_files = partial(resource.prlimit, run.process.pid, resource.RLIMIT_FSIZE)
-        limit_files((1000, resource.RLIM_INFINITY))
-        run.says("The state was not saved")
-        assert run.next_line()["label"]
-        assert load_calibrator(state).method == "pgc"
-        limit_files((resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-        run.says("being saved again")
+def spoken_digits(count, seed):
+    """Return a recording of digits two to three seconds apart, and each one's time and name."""
+    rng, data = np.random.default_rng(seed), dict(np.load(shared_path("data/raw/fsdd.npz")))
+    starts = np.cumsum(rng.uniform(2, 3, count))
+    sound, said = rng.normal(0, 0.001, round(8000 * (starts[-1] + 3))), []
+    for start, clip in zip(starts, rng.choice(np.flatnonzero(data["test"]), count), strict=True):
+        word = data["samples"][data["offsets"][clip] : data["offsets"][clip + 1]].astype(float)
+        sound[round(8000 * start) :][: len(word)] += word / np.abs(word).max() / 2
+        said.append((start, str(data["digit"][clip])))
+    return sound, said
 
 
-def test_larger_states_are_saved_less_often():
-    assert usual_interval(100_000) == 300
-    assert 86_400 / usual_interval(32e6) * 32e6 == pytest.approx(500e6)
-
-
-@pytest.mark.full
-def test_the_state_opens_after_a_hundred_kills(demo_bundle, video, tmp_path):
-    state, rng, killed_while_saving = tmp_path / "site.state", np.random.default_rng(0), 0
-    for _ in range(100):
-        with Run(demo_bundle, "--camera", video, "--state", state, "--save-every", 0.001) as run:
-            wait_for(lambda run=run: run.lines and state.exists())
-            time.sleep(rng.uniform(0, 0.1))
-            assert run.end(signal.SIGKILL) == -signal.SIGKILL
-        drafts = list(tmp_path.glob(".*draft*"))
-        killed_while_saving += len(drafts)
-        assert len(drafts) <= 1
-        assert load_calibrator(state).method == "pgc"
-    assert killed_while_saving
-    assert not list(tmp_path.glob("*.refused-*"))
+@pytest.mark.parametrize("seed", range(3))
+def test_spoken_digits_raise_events_with_the_defaults(demo_bundle, seed, monkeypatch):
+    """The sound is handed to the loop as fast as it takes it."""
+    sound, said = spoken_digits(40, seed)
+    monkeypatch.setattr(Stream, "start", lambda *_: None)
+    classifier, events = Classifier(demo_bundle), []
+    live, detector = Live(classifier, None, demo.VIDEO), EventDetector(classifier.labels)
+    for start in range(0, len(sound) - 200, 200):
+        live._sources[0]._hear(sound[start : start + 200], 8000)
+        if result := live.poll():
+            events += detector.update(result, start / 8000)
+    starts = [x for x in events if x.event == "start"]
+    heard = sum(any(x.label == y and 0 < x.time - at < 2 for x in starts) for at, y in said)
+    assert heard >= 38
+    assert len(starts) - heard <= 1

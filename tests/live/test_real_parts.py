@@ -1,41 +1,25 @@
-"""A real RTSP server, sound server, GStreamer camera, broker and browser."""
+"""A real RTSP server, sound server, GStreamer camera and broker."""
 
 import json
-import os
-import re
-import shutil
+import signal
+import socket
 import subprocess
-import urllib.error
-import urllib.request
-from contextlib import closing, contextmanager
+import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from paho.mqtt import client as paho
-from PIL import Image
 
 from clips import write_clip
 from pgc_models import demo
+from pgc_runtime import Classifier, Live
+from pgc_runtime.live import mqtt as mqtt_module
 from pgc_runtime.live.mqtt import QUEUED_MESSAGES, Mqtt
-from servers import Broker, RtspServer, Run, SoundServer, program, unavailable, wait_for
+from servers import Broker, Link, RtspServer, Run, SoundServer, program, unavailable, wait_for
 
 ALL_VIEWS = ["fused", "audio", "video"]
-
-
-@contextmanager
-def subscribed(broker):
-    messages = []
-    client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-    client.on_connect = lambda *_: client.subscribe("#", qos=1)
-    client.on_message = lambda _c, _d, x: messages.append((x.topic, x.payload.decode()))
-    client.connect("127.0.0.1", broker.port)
-    client.loop_start()
-    try:
-        yield messages
-    finally:
-        client.disconnect()
-        client.loop_stop()
+GONE = {"site/availability": "offline", "site/camera": "down", "site/microphone": "down"}
 
 
 def event_kinds(messages):
@@ -46,7 +30,7 @@ def test_rtsp_comes_back_after_the_server_dies_or_stalls(demo_bundle, video, sce
     with (
         RtspServer(tmp_path, video) as server,
         Broker(tmp_path) as broker,
-        subscribed(broker) as messages,
+        broker.subscribed() as messages,
         Run(demo_bundle, server.url, "--mqtt", broker.url) as run,
     ):
         assert run.next_line(views=ALL_VIEWS, label=scene[2])["utc"].endswith("+00:00")
@@ -57,11 +41,14 @@ def test_rtsp_comes_back_after_the_server_dies_or_stalls(demo_bundle, video, sce
             fail()
             run.says("The camera is down", downs + 1)
             wait_for(lambda times=times: event_kinds(messages) == ["start", "end"] * times)
-            assert {("site/camera", "down"), ("site/microphone", "down")} <= set(messages)
+            wait_for(
+                lambda: dict(messages)["site/camera"] == dict(messages)["site/microphone"] == "down"
+            )
             recover()
             run.next_line(views=ALL_VIEWS, label=scene[2])
         assert run.end() == 0
         wait_for(lambda: messages[-1] == ("site/availability", "offline"))
+        assert GONE.items() <= dict(messages).items()
     assert "hunter2" not in repr([run.lines, run.notes, messages])
 
 
@@ -75,25 +62,25 @@ def test_the_loop_outlives_its_broker(demo_bundle, tmp_path):
         run.says("is unreachable")
         run.next_line()
         broker.start()
-        with subscribed(broker) as messages:
+        with broker.subscribed() as messages:
             wait_for(
                 lambda: {("site/availability", "online"), ("site/camera", "up")} <= set(messages)
             )
             wait_for(lambda: "start" in event_kinds(messages))
             run.process.kill()
-            wait_for(lambda: ("site/availability", "offline") in messages)
+            wait_for(lambda: GONE.items() <= dict(messages).items())
 
 
 def test_a_stalled_broker_holds_a_bounded_queue_and_then_gets_it(tmp_path):
     with (
         Broker(tmp_path) as broker,
-        subscribed(broker) as messages,
-        closing(Mqtt(broker.url)) as mqtt,
+        broker.subscribed() as messages,
+        closing(Mqtt(mqtt_module.Broker.at(broker.url))) as mqtt,
     ):
         wait_for(lambda: ("site/availability", "online") in messages)
         broker.stall()
         for _ in range(5 * QUEUED_MESSAGES):
-            mqtt.publish_event({"event": "start", "label": "a/#+"})
+            mqtt.event(None, {"event": "start", "label": "a/#+"})
         assert mqtt.dropped == 4 * QUEUED_MESSAGES
         broker.resume()
         wait_for(lambda: len(event_kinds(messages)) == QUEUED_MESSAGES)
@@ -150,28 +137,62 @@ def test_a_camera_that_is_not_there_is_reported_and_retried(demo_bundle):
         assert (run.end(), run.lines) == (0, [])
 
 
-def test_the_preview_in_a_browser(demo_bundle, video, scene, tmp_path):
-    bundle = shutil.copytree(demo_bundle, tmp_path / "bundle")
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["labels"] = [f"<b>{label}</b>" for label in manifest["labels"]]
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--window-size=1100,900"]
-    flags += [f"--user-data-dir={tmp_path}/profile", "--virtual-time-budget=1000", "--dump-dom"]
-    flags += [f"--screenshot={tmp_path}/page.png", *["--no-sandbox"] * (os.geteuid() == 0)]
-    with RtspServer(tmp_path, video) as server, Run(bundle, server.url, "--preview", 0) as run:
-        [url] = re.findall(r"http://127\.0\.0\.1:\d+/", run.says("The preview is at"))
-        run.next_line(views=ALL_VIEWS)
-        page = subprocess.run(
-            [program("chromium"), *flags, url], capture_output=True, text=True, timeout=90
-        ).stdout
-        with pytest.raises(urllib.error.HTTPError, match="403"):
-            urllib.request.urlopen(
-                urllib.request.Request(url + "now", headers={"Host": "elsewhere.test"})
-            )
-    assert page.count(f"&lt;b&gt;{scene[2]}&lt;/b&gt;") == 2  # frozen and calibrated, as text
-    assert page.count('src="data:image/jpeg') == 2
-    assert re.search(r"\d frames a second.*The camera is up.*>audio<", page, re.DOTALL)
-    assert "hunter2" not in page
-    assert np.asarray(Image.open(tmp_path / "page.png")).std() > 10
+def test_a_dead_session_cannot_speak_after_its_successor(tmp_path):
+    with Broker(tmp_path) as broker, broker.subscribed() as messages, Link(broker.port) as link:
+        url = broker.url.replace(str(broker.port), str(link.port))
+        with closing(Mqtt(mqtt_module.Broker.at(url))) as mqtt:
+            wait_for(lambda: messages)
+            link.cut_near_ends()
+            wait_for(lambda: messages.count(("site/availability", "online")) == 2)
+            link.pairs[0][1].shutdown(socket.SHUT_RDWR)  # only now does the broker notice
+            mqtt.event(None, {"event": "start"})
+            wait_for(lambda: event_kinds(messages))
+            assert dict(messages)["site/availability"] == "online"
+
+
+def test_events_that_wait_at_the_end_are_sent_or_counted(tmp_path, caplog, monkeypatch):
+    def send_and_close():
+        with closing(Mqtt(mqtt_module.Broker.at(broker.url))) as mqtt:
+            for _ in range(50):
+                mqtt.event(None, {"event": "end"})
+
+    with Broker(tmp_path) as broker, broker.subscribed() as messages:
+        send_and_close()
+        wait_for(lambda: len(event_kinds(messages)) == 50)
+    monkeypatch.setattr(mqtt_module, "FAREWELL", 0.1)
+    send_and_close()
+    assert caplog.text.count("never reached") == caplog.text.count("50 event(s) never") == 1
+
+
+@pytest.mark.parametrize("password", ["p@ss/w#r?d 100%+é", "Pass%20word"])
+def test_passwords_connect_as_they_are_typed(demo_bundle, video, tmp_path, password):
+    with (
+        RtspServer(tmp_path, video, password) as server,
+        Broker(tmp_path, password) as broker,
+        broker.subscribed() as messages,
+        Run(demo_bundle, f' "{server.url}"', "--mqtt", broker.url) as run,
+    ):
+        assert run.next_line()["input"] == f"rtsp://***@127.0.0.1:{server.port}/camera"
+        wait_for(lambda: event_kinds(messages))
+    assert password[:4] not in repr([run.lines, run.notes, messages])
+
+
+def test_a_camera_without_sound_has_no_microphone_to_be_down(demo_bundle, scene, tmp_path):
+    pictures = [(index / 25, scene[0]) for index in range(50)]
+    codec = {"video_codec": "libx264", "pixel_format": "yuv420p", "video_options": {"g": "10"}}
+    with (
+        RtspServer(tmp_path, write_clip(tmp_path / "mute.mp4", pictures, **codec)) as server,
+        Live(Classifier(demo_bundle), server.url) as live,
+    ):
+        next(iter(live))
+        assert [x.sensor for x in live._statuses(time.monotonic() + 60)] == ["camera"]
+
+
+def test_a_microphone_waits_for_its_sound_server(demo_bundle, tmp_path):
+    server = SoundServer(tmp_path)
+    with Run(demo_bundle, "--microphone", "default", environment=server.environment) as run:
+        run.says("The microphone is down")
+        with server:
+            run.next_line(views=["audio"])
+            assert run.end(signal.SIGHUP) == 0
+    assert "Traceback" not in "".join(run.notes)

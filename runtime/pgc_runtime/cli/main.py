@@ -9,9 +9,11 @@ from pgc_runtime.cli.commands.inspect import inspect
 from pgc_runtime.cli.commands.run import run
 from pgc_runtime.cli.commands.teach import teach
 from pgc_runtime.cli.commands.verify import build, verify
+from pgc_runtime.cli.streams import Program
 
 
 @click.group(
+    cls=Program,
     commands=[run, teach, verify, build, bench, evaluate, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from rich.cells import cell_len
 
-from pgc_runtime.cli.terminal import printable
+from pgc_runtime.cli.terminal import padded, printable
 from pgc_runtime.inference.result import Result
 
 WIDEST_COLUMN = 32
@@ -27,7 +28,7 @@ class Table:
     """The frozen and the calibrated answer side by side, starred where they differ."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        longest = min(max(len(label) for label in labels), WIDEST_COLUMN)
+        longest = min(max(cell_len(printable(label)) for label in labels), WIDEST_COLUMN)
         self._width = max(longest + len(" (100%)"), len("calibrated"))
         self._started = False
 
@@ -45,7 +46,5 @@ class Table:
         )
 
     def _row(self, time: str, frozen: str, star: str, ours: str, views: str, name: str) -> None:
-        width = self._width
-        click.echo(
-            printable(f"{time:>8}  {frozen:{width}} {star} {ours:{width}}  {views:31}  {name}")
-        )
+        frozen, ours = (padded(printable(x), self._width) for x in (frozen, ours))
+        click.echo(f"{time:>8}  {frozen} {star} {ours}  {views:31}  {printable(name)}")

@@ -5,7 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -27,16 +27,26 @@ def printable(text: str) -> str:
 
 def aligned(table: Sequence[Sequence[str]], left: int = 1) -> str:
     """Lay out rows in columns, the first `left` of them to the left and the others to the right."""
+    from rich.cells import cell_len
+
     rows = [list(map(printable, row)) for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    forms = [f"{'<' if index < left else '>'}{width}" for index, width in enumerate(widths)]
-    lines = ("  ".join(map(format, row, forms)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    to_left = [index < left for index in range(len(widths))]
+    return "\n".join("  ".join(map(padded, row, widths, to_left)).rstrip() for row in rows)
+
+
+def padded(text: str, width: int, to_left: bool = True) -> str:
+    """Fill `width` columns of a terminal, in which a Chinese letter or an emoji takes two."""
+    from rich.cells import cell_len
+
+    room = " " * (width - cell_len(text))
+    return text + room if to_left else room + text
 
 
 def note(text: str) -> None:
     """Write a line to standard error, over the live line or above a progress bar."""
-    print(CLEAR_LINE * sys.stderr.isatty() + printable(text), file=sys.stderr)
+    with suppress(OSError):  # there is nowhere else to say so
+        sys.stderr.write(f"{CLEAR_LINE * sys.stderr.isatty()}{printable(text)}\n")
 
 
 class Bars(Display):
@@ -91,8 +101,10 @@ def shown() -> Iterator[None]:
 
 @contextmanager
 def on_stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
-    """Hand Ctrl-C and SIGTERM to `handle`, so that work ends between frames rather than in one."""
-    signals = (signal.SIGINT, signal.SIGTERM)
+    """Hand Ctrl-C, SIGTERM and SIGHUP to `handle`, so that work ends between frames."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signals.append(signal.SIGHUP)
     before = [signal.signal(x, lambda number, _: handle(number)) for x in signals]
     try:
         yield

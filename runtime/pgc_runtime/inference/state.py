@@ -1,16 +1,17 @@
 """A state file that one process at a time resumes and saves."""
 
-import fcntl
+import errno
 import glob
 import logging
 import shutil
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from pgc_core import Calibrator, InputError, StateError, load_calibrator
 from pgc_core.arrays import to_numpy
@@ -20,6 +21,7 @@ from pgc_runtime.bundle.labels import label_key
 log = logging.getLogger(__name__)
 
 SAME_NETWORK = 1e-4  # two exports' features differ by less, relative to their size
+SICK_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 def chosen_options(calibrator: Calibrator[Any]) -> dict[str, Any]:
@@ -37,8 +39,9 @@ def continued(path: Path, stored: Calibrator[Any], fresh: Calibrator[Any]) -> Ca
     exact = set(fresh.labels)
     respelled = [x if x in exact else spelling.get(label_key(x), x) for x in stored.labels]
     is_renamed = stored.labels[: stored.catalogue.known] != fresh.labels
-    has_other_head = is_renamed or not np.array_equal(
-        to_numpy(stored.weight), to_numpy(fresh.weight)
+    has_other_head = is_renamed or not all(
+        np.array_equal(to_numpy(old.weight), to_numpy(new.weight))
+        for old, new in zip(stored.heads.values(), fresh.heads.values(), strict=False)
     )
     if not (has_other_head and exact.intersection(respelled) and _is_same_network(stored, fresh)):
         raise foreign(path)
@@ -54,56 +57,106 @@ def _is_same_network(stored: Calibrator[Any], fresh: Calibrator[Any]) -> bool:
     return bool(np.linalg.norm(ours - theirs) <= SAME_NETWORK * np.linalg.norm(ours))
 
 
+def _is_meant_as_state(path: Path) -> bool:
+    """Tell a state, however damaged, from another file that was named by mistake."""
+    if not path.is_file():
+        return not path.exists()
+    with path.open("rb") as file:
+        start = file.read(4096)
+    is_ours = b'{"__metadata__"' in start[:32] and b'"pgc_state"' in start
+    return is_ours or path.suffix == ".state" or not start.strip(b"\0")
+
+
 class StateFile:
     """Holds a lock beside the file until `close`, or until the process ends in any way.
 
-    With `self_healing`, a damaged or foreign file is moved aside instead of being an error.
+    With `self_healing`, a damaged or foreign state is no error. It stays where it is until the
+    first save moves it aside, and is resumed from there when its model returns.
     """
 
     def __init__(self, path: str | PathLike[str], self_healing: bool = False) -> None:
         self.path, self._self_healing = Path(path).resolve(), self_healing
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = self.path.with_name(f".{self.path.name}.lock").open("a")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            self._lock.close()
+        self._refusal = ""  # why the file that is there cannot be resumed
+        self._returning: Path | None = None  # the file that was resumed in its place
+        if not _is_meant_as_state(self.path):
             raise InputError(
-                f"{path} is in use by another run; stop that one, or choose another path"
-            ) from error
-        for draft in self.path.parent.glob(f".{glob.escape(self.path.name)}.draft-*"):
-            shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
+                f"{path} is damaged or is not a state file; choose another path, such as site.state"
+            )
+        lock = self.path.with_name(f".{self.path.name}.lock")
+        self._lock = FileLock(lock, timeout=0, thread_local=False)
+        try:
+            self._acquire()
+        except OSError as error:
+            if not (self_healing and (error.errno in SICK_DISK or self.path.exists())):
+                raise
+            log.warning(f"The state cannot be saved for now ({error}); running on")
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self._refusal)
 
     def resume(self, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
         """Return the stored calibrator, or `fresh` if there is none. `options` were asked for."""
-
-        def load() -> Calibrator[Any]:
-            if not self.path.exists():
-                return fresh
-            stored = load_calibrator(self.path, like=fresh.weight)
-            if stored.method != fresh.method or not options.items() <= vars(stored.options).items():
-                raise StateError(
-                    f"{self.path} was learned by {stored.method} with the options "
-                    f"{chosen_options(stored)}; ask for the same, or choose another path"
-                )
-            return continued(self.path, stored, fresh)
-
-        return self._healing(load)
-
-    def save(self, calibrator: Calibrator[Any]) -> None:
-        self._healing(lambda: calibrator.save(self.path))
-
-    def close(self) -> None:
-        self._lock.close()
-
-    def _healing(self, action: Callable[[], Any]) -> Any:
         try:
-            return action()
+            return _load(self.path, fresh, options) if self.path.exists() else fresh
         except StateError as error:
             if not self._self_healing:
                 raise
-            aside = self.path.with_name(f"{self.path.name}.refused-{time.time_ns() // 10**6}")
+            self._refusal = str(error).rpartition("; ")[0]
+        for aside in sorted(self._siblings(f"{self.path.name}.refused-"), reverse=True):
+            with suppress(InputError, OSError):
+                earlier, self._returning = _load(aside, fresh, options), aside
+                log.info(f"Resuming this model's earlier state, {aside.name}")
+                return earlier
+        return fresh
+
+    def save(self, calibrator: Calibrator[Any]) -> None:
+        self._acquire()
+        if self._refusal:
+            self._move_aside()
+        try:
+            calibrator.save(self.path)
+        except StateError as error:  # it has been damaged or replaced under us
+            if not (self._self_healing and _is_meant_as_state(self.path)):
+                raise
+            self._refusal = str(error).rpartition("; ")[0]
+            self._move_aside()
+            calibrator.save(self.path)
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _acquire(self) -> None:
+        if self._lock.is_locked:
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by another run; stop that one, or choose another path"
+            ) from None
+        for draft in self._siblings(f".{self.path.name}.draft-"):
+            shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
+
+    def _siblings(self, prefix: str) -> list[Path]:
+        return list(self.path.parent.glob(f"{glob.escape(prefix)}*"))
+
+    def _move_aside(self) -> None:
+        aside = self.path.with_name(f"{self.path.name}.refused-{time.time_ns() // 10**6}")
+        with suppress(FileNotFoundError):
             self.path.rename(aside)
-            cause = str(error).rpartition("; ")[0]
-            log.warning(f"{cause}; moved it to {aside.name}, and starting a new one")
-            return action()
+            log.warning(f"{self._refusal}; moved it to {aside.name}")
+        returning, self._returning, self._refusal = self._returning, None, ""
+        if returning:
+            returning.rename(self.path)
+
+
+def _load(path: Path, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
+    stored = load_calibrator(path, like=fresh.weight)
+    if stored.method != fresh.method or not options.items() <= vars(stored.options).items():
+        raise StateError(
+            f"{path} was learned by {stored.method} with the options "
+            f"{chosen_options(stored)}; ask for the same, or choose another path"
+        )
+    return continued(path, stored, fresh)

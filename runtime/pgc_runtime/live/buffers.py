@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgc_runtime.sensors.channels import as_channels, to_mono
+from pgc_runtime.sensors.channels import Mixer, as_channels
 from pgc_runtime.sensors.picture import Picture
-from pgc_runtime.sensors.sound import FRAME_STEP, SAMPLE_RATE, Floats, Resampler
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats, Resampler
 
 LONGEST_SPLICE = 0.25  # seconds of lost sound that one window may span
+ROWS_A_SECOND = 100  # of a filterbank
 
 
 class SoundBuffer:
@@ -23,23 +24,22 @@ class SoundBuffer:
     `Classifier` sees how they overlap and computes only the new rows.
     """
 
-    sample_rate = SAMPLE_RATE
-
-    def __init__(self, window_samples: int) -> None:
-        self.window_samples = window_samples
+    def __init__(self, window_samples: int, sample_rate: int = SAMPLE_RATE) -> None:
+        self.window_samples, self.sample_rate = window_samples, sample_rate
         self.received = 0  # samples since the start
         self.lost = 0
         self.arrival = -math.inf  # of the last chunk, on time.monotonic()
-        self._ring = np.zeros(window_samples + FRAME_STEP, np.float32)
+        self._step = sample_rate // ROWS_A_SECOND
+        self._ring = np.zeros(window_samples + self._step, np.float32)
         self._first = 0  # of the samples received, the first since the last break
-        self._resampler = Resampler(SAMPLE_RATE)
+        self._mixer, self._resampler = Mixer(), Resampler(sample_rate, sample_rate)
         self._lock = threading.Lock()
 
     def append(self, chunk: ArrayLike, sample_rate: int) -> None:
         """Add sound in any layout that `Classifier.step` takes."""
-        mono = to_mono(as_channels(chunk))
+        mono = self._mixer(as_channels(chunk))
         if sample_rate != self._resampler.sample_rate:
-            self._resampler = Resampler(sample_rate)
+            self._resampler = Resampler(sample_rate, self.sample_rate)
         samples = self._resampler(mono)
         with self._lock:
             self.received += len(samples)
@@ -50,7 +50,7 @@ class SoundBuffer:
     def skip(self, seconds: float) -> None:
         """Count sound that never arrived. After more than a blip, the window starts again."""
         with self._lock:
-            self.lost += max(round(seconds * SAMPLE_RATE), 1)
+            self.lost += max(round(seconds * self.sample_rate), 1)
         if seconds > LONGEST_SPLICE:
             self.clear()
 
@@ -75,7 +75,7 @@ class SoundBuffer:
             return self._ring[self._places(*self._span())]
 
     def _span(self) -> tuple[int, int]:
-        end = max(self.received - self.received % FRAME_STEP, self._first)
+        end = max(self.received - self.received % self._step, self._first)
         return max(end - self.window_samples, self._first), end
 
     def _places(self, start: int, end: int) -> np.ndarray:

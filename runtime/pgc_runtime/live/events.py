@@ -8,6 +8,8 @@ from pgc_core.arrays import softmax
 from pgc_runtime.bundle.labels import label_key
 from pgc_runtime.inference.result import Result
 
+ROUNDING = 1e-6  # seconds
+
 
 @dataclass(frozen=True)
 class Event:
@@ -22,6 +24,9 @@ class EventDetector:
 
     It ends once the score has stayed below `threshold - hysteresis` as long. With `only`, other
     labels raise no events.
+
+    A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
+    new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
     """
 
     def __init__(
@@ -44,23 +49,33 @@ class EventDetector:
         self._release = threshold - hysteresis
         self._watched = {index for index, key in enumerate(keys) if key in wanted or not wanted}
         self._peaks: dict[int, float] = {}  # of the labels that have started
-        self._crossed: dict[int, float] = {}  # when each began to qualify for a change
+        self._lasted: dict[int, float] = {}  # how long each has qualified for a change
+        self._doubted: dict[int, float] = {}  # the same, of those that the last window let slip
+        self._time = 0.0
 
     @property
     def active(self) -> list[str]:
         return [self._labels[index] for index in self._peaks]
 
-    def update(self, result: Result, time: float) -> list[Event]:
+    def update(self, result: Result, time: float, span: float | None = None) -> list[Event]:
+        """`span` defaults to that of a result from `Live`, and otherwise to none."""
+        span = getattr(result, "span", 0.0) if span is None else span
         scores = softmax(result.logits)
         high = self._watched.intersection((scores >= self._threshold).nonzero()[0].tolist())
         for index in self._peaks:
             self._peaks[index] = max(self._peaks[index], float(scores[index]))
         ending = [index for index in self._peaks if scores[index] < self._release]
         changing = ending + sorted(high - self._peaks.keys())
-        self._crossed = {index: self._crossed.get(index, time) for index in changing}
-        events = []
-        for index in (x for x in changing if time - self._crossed[x] >= self._hold):
-            del self._crossed[index]
+        before, step = self._doubted | self._lasted, span or time - self._time
+        self._doubted = {
+            index: lasted
+            for index, lasted in self._lasted.items()
+            if span and index not in {*changing, *self._peaks} and scores[index] >= self._release
+        }
+        self._lasted = {x: before[x] + step if x in before else span for x in changing}
+        self._time, events = time, []
+        for index in (x for x in changing if self._lasted[x] >= self._hold - ROUNDING):
+            del self._lasted[index]
             if index in self._peaks:
                 events.append(Event("end", self._labels[index], self._peaks.pop(index), time))
             else:
@@ -70,5 +85,5 @@ class EventDetector:
 
     def end_all(self, time: float) -> list[Event]:
         """End what has started, as when the sensors are down or the run is over."""
-        peaks, self._peaks, self._crossed = self._peaks, {}, {}
+        peaks, self._peaks, self._lasted, self._doubted = self._peaks, {}, {}, {}
         return [Event("end", self._labels[index], peak, time) for index, peak in peaks.items()]

@@ -5,23 +5,27 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
 from pgc_core import InputError
 from pgc_runtime.inference.classifier import Classifier, NoViewError
 from pgc_runtime.inference.result import Result
-from pgc_runtime.live.buffers import Shot
-from pgc_runtime.live.sources import OPEN_TIMEOUT, STALL, open_sources
+from pgc_runtime.live.devices import RESOLUTION
+from pgc_runtime.live.health import Health
+from pgc_runtime.live.health import SensorStatus as SensorStatus
+from pgc_runtime.live.sensors import CameraSensor, Sight, SoundSensor, Window, open_sources
 from pgc_runtime.sensors.picture import Picture
-from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.sound import Floats
 
 POLL = 0.05  # seconds
-SHORTEST_SOUND = 0.25  # seconds; less says nothing
-PATIENCE = 0.25  # seconds that a late sensor is awaited before a frame goes ahead without it
+# A word must lie whole in two windows to outlast the usual hold. Longer windows hold it longer.
+SHORTEST_HOP, LONGEST_HOP, HOPS_IN_A_WINDOW = 0.25, 1.0, 10
+RATE_SPAN = 2.0  # seconds over which the frame rate is counted
+STUCK = 10.0  # seconds in one frame, if frames are not usually slow
 
-log = logging.getLogger("pgc")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,12 +33,13 @@ class LiveResult(Result):
     time: float  # seconds since the loop started
     utc: str
     picture: Picture | None
-    sound: Floats | None  # mono, 16 kHz
+    sound: Floats | None  # mono, at the model's rate
     picture_age: float | None  # seconds from capture to this result
     sound_age: float | None
+    span: float  # the seconds of new sound that it speaks for, if it has no picture
     learned: bool
     dropped_frames: int  # so far
-    lost_samples: int  # so far, at 16 kHz
+    lost_samples: int  # so far, at the model's rate
 
     def to_dict(self) -> dict[str, Any]:
         ages = {"picture_age": self.picture_age, "sound_age": self.sound_age}
@@ -46,35 +51,20 @@ class LiveResult(Result):
         )
 
 
-@dataclass(frozen=True)
-class SensorStatus:
-    sensor: str  # "camera" or "microphone"
-    up: bool
-    reason: str = field(default="", compare=False)
-
-    def __str__(self) -> str:
-        state = "up" if self.up else f"down ({self.reason}); retrying"
-        return f"The {self.sensor} is {state}"
-
-
-@dataclass(frozen=True)
-class _Heard:
-    window: Floats
-    arrival: float
-    received: int
-
-
 def utc_now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 class Live:
-    """An iterator of results from live sensors, until `stop` or the end of a replayed file.
+    """An iterator of results from live sensors, until `stop` or the end of a recording.
 
     `camera` is a number, a device, a GStreamer pipeline, a URL or a file. `microphone` is
     "default", a device's number or name, a URL or a file. Sound is taken every `audio_hop`
-    seconds; pictures as fast as they can be, but at least `hop` seconds apart. `on_status` hears
-    of each change of a sensor, also while there are no results.
+    seconds, by default a tenth of the model's window, from 0.25 to 1. Pictures are taken as fast
+    as they can be, but at least `hop` seconds apart. `resolution` is asked of a local camera.
+    `on_status` hears of each change of a sensor, also while there are no results.
+
+    To run several on one thread, give them one `news` event, `poll` each, and wait on that.
     """
 
     def __init__(
@@ -83,47 +73,72 @@ class Live:
         camera: int | str | None = None,
         microphone: int | str | None = None,
         *,
-        audio_hop: float = 1.0,
+        audio_hop: float | None = None,
         hop: float = 0.0,
+        resolution: tuple[int, int] = RESOLUTION,
         on_status: Callable[[SensorStatus], object] = log.warning,
+        news: threading.Event | None = None,
     ) -> None:
+        network = classifier.network
+        self._window_seconds = (network.window_samples or 0) / (network.sample_rate or 1)
+        if audio_hop is None:
+            audio_hop = min(max(self._window_seconds / HOPS_IN_A_WINDOW, SHORTEST_HOP), LONGEST_HOP)
         if not (audio_hop > 0 and hop >= 0):
             raise InputError(f"audio_hop is {audio_hop} and hop is {hop}; give positive seconds")
         self.classifier, self.audio_hop, self.hop = classifier, audio_hop, hop
         camera, microphone = (None if x is None else str(x) for x in (camera, microphone))
-        self._sources = open_sources(camera, microphone, classifier.network.window_samples)
-        self.name = " + ".join(source.name for source in self._sources)
+        self._sources = sources = open_sources(network, camera, microphone, resolution)
+        self.name = " + ".join(source.name for source in sources)
         self.status: dict[str, SensorStatus] = {}
-        self._camera = next((source for source in self._sources if source.pictures), None)
-        self._microphone = next((source for source in self._sources if source.sound), None)
-        self._on_status = on_status
-        self._news = threading.Event()
-        self._stopped = False
-        self._started = time.monotonic()
-        self._last_shot = self._dropped_frames = self._unheard_samples = 0
-        self._heard: _Heard | None = None
+        self.latest: LiveResult | None = None  # None too while the sensors allow no result
+        self._camera = next((CameraSensor(x, x.pictures) for x in sources if x.pictures), None)
+        self._microphone = next((SoundSensor(x, x.sound) for x in sources if x.sound), None)
+        self._on_status, self._news = on_status, news or threading.Event()
+        self._stopped = self._has_seen = False
+        self._started = self._polled = time.monotonic()
+        self._times: list[float] = []  # of the last results; replaced whole, for other threads
+        self._last_frame = -math.inf
         self._cold_seconds = 0.0  # that the last frame with new sound took
-        for source in self._sources:
+        self._frame_seconds = 0.0
+        for source in sources:
             source.start(self._news.set)
 
     def __iter__(self) -> Iterator[LiveResult]:
-        last_frame = -math.inf
         try:
-            while not self._stopped and not any(source.finished for source in self._sources):
+            while self.running:
                 self._news.clear()
-                now = time.monotonic()
-                self._watch(now)
-                if now - last_frame < self.hop or not (result := self._next_result(now)):
+                if result := self.poll():
+                    yield result
+                else:
                     self._news.wait(POLL)
-                    continue
-                last_frame = now
-                yield result
-            if ended := next((x for x in self._sources if x.finished and x.fault), None):
-                raise InputError(
-                    f"cannot read {ended.name}: {ended.fault}; copy or convert it again"
-                )
         finally:
             self.close()
+
+    def poll(self) -> LiveResult | None:
+        """Classify what is new, if anything is, without waiting."""
+        now = self._polled = time.monotonic()
+        for source in (x for x in self._sources if x.finished):
+            self.stop()
+            if source.refusal:
+                raise InputError(f"cannot read {source.name}: {source.refusal}")
+        self._watch(now)
+        if self._stopped or now - self._last_frame < self.hop:
+            return None
+        if result := self._next_result(now):
+            done = self._polled = time.monotonic()
+            self.latest, self._last_frame, self._frame_seconds = result, now, done - now
+            recent = sum(x > done - RATE_SPAN for x in self._times)
+            self._times = [*self._times[-max(recent, 1) :], done]
+        return result
+
+    def health(self) -> Health:
+        """Say how things stand at this moment. Safe in another thread."""
+        now, times = time.monotonic(), self._times
+        stalled = now - self._polled > max(STUCK, 4 * self._frame_seconds)
+        rate = 0.0
+        if self.latest and len(times) > 1:  # it falls as soon as the next result is overdue
+            rate = (len(times) - 1) / max(times[-1] - times[0], now - times[1])
+        return Health(self._statuses(now), stalled, now - times[-1] if times else None, rate)
 
     def stop(self) -> None:
         """End the iteration after the frame in hand. Safe in a signal handler or another thread."""
@@ -141,96 +156,104 @@ class Live:
         self.close()
 
     @property
+    def running(self) -> bool:
+        return not self._stopped
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._times)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it has got past all that its arguments could still fail on."""
+        return self.has_answered and (self._has_seen or not self._camera)
+
+    @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    @property
-    def _shot(self) -> Shot | None:
-        return self._camera.pictures.newest if self._camera and self._camera.pictures else None
+    def _statuses(self, now: float) -> tuple[SensorStatus, ...]:
+        sensors = filter(None, (self._camera, self._microphone))
+        return tuple(filter(None, (sensor.status(now) for sensor in sensors)))
 
     def _watch(self, now: float) -> None:
-        """Judge each sensor by whether data arrives, never by what it shows."""
-        shot, microphone = self._shot, self._microphone
-        sensors = {}
-        if self._camera:
-            arrival, interval = (shot.arrival, shot.interval) if shot else (-math.inf, 0)
-            sensors["camera"] = self._camera, arrival + 2 * interval
-        if microphone and microphone.sound:
-            sensors["microphone"] = microphone, microphone.sound.arrival
-        for sensor, (source, expected) in sensors.items():
-            up = now - expected < STALL
-            opening = sensor not in self.status and not source.fault and self.elapsed < OPEN_TIMEOUT
-            status = SensorStatus(sensor, up, "" if up else source.fault or "nothing arrives")
-            if (up or not opening) and status != self.status.get(sensor):
-                self.status[sensor] = status
-                if not any(x.up for x in self.status.values()):
-                    self.classifier.cut()
-                source.fault = "" if up else source.fault
-                self._on_status(status)
+        statuses = self._statuses(now)
+        changed = [x for x in statuses if x != self.status.get(x.sensor)]
+        self.status = {x.sensor: x for x in statuses}
+        if changed and not any(x.up for x in statuses):
+            self.latest = None
+            self.classifier.cut()
+        for status in changed:
+            self._on_status(status)
 
     def _next_result(self, now: float) -> LiveResult | None:
-        shot = self._shot
-        if shot and now - shot.arrival > shot.interval + PATIENCE:
-            shot = None
-        is_new = shot is not None and shot.number > self._last_shot
-        if shot and not is_new and shot.interval < self.audio_hop:  # the next one is near
-            return None
-        has_new_sound = self._listen(now, self._sound_period() if is_new else self.audio_hop)
+        camera, microphone = self._camera, self._microphone
+        sight, is_new = None, False
+        if camera and (shot := camera.current(now)):
+            if is_new := camera.is_new(shot):
+                camera.take(shot)
+            elif camera.seen and shot.interval < self.audio_hop:  # the next one is near
+                return None
+            sight = camera.seen
+        is_new = is_new and sight is not None
+        period = self._sound_period() if is_new else self.audio_hop
+        has_new_sound = microphone and microphone.listen(now, period, max(self.audio_hop, self.hop))
         if not (has_new_sound or is_new):
             return None
-        if shot and is_new:
-            self._dropped_frames += shot.number - self._last_shot - 1
-            self._last_shot = shot.number
-        result = self._classify(shot, self._heard)
+        if sight and not self._has_seen:  # pixels are counted in the first picture
+            self.classifier._region = self.classifier._region.in_fractions(*sight.picture.shape[:2])
+            self._has_seen = True
+        result = self._classify_usable(sight, microphone.heard if microphone else None)
         if has_new_sound:
             self._cold_seconds = time.monotonic() - now
         return result
 
     def _sound_period(self) -> float:
         """Stretch a hop that would leave pictures under half of the time, if no sound is missed."""
-        cold, window = self._cold_seconds, self.classifier.network.window_samples or 0
+        cold = self._cold_seconds
         return max(
-            self.audio_hop, min(2 * cold, self.audio_hop + cold, window / SAMPLE_RATE - cold)
+            self.audio_hop, min(2 * cold, self.audio_hop + cold, self._window_seconds - cold)
         )
 
-    def _listen(self, now: float, period: float) -> bool:
-        """Keep `_heard` fresh, and return whether it is a new window."""
-        if not (self._microphone and (sound := self._microphone.sound)):
-            return False
-        last, arrival, received = self._heard, sound.arrival, sound.received
-        flowing = now - arrival < PATIENCE
-        if last and now - last.arrival < period:
-            has_just_filled = sound.full and len(last.window) < sound.window_samples
-            if not has_just_filled:
-                return False
-        if not flowing or sound.filled < min(SHORTEST_SOUND * SAMPLE_RATE, sound.window_samples):
-            if last and now - last.arrival > self.audio_hop + PATIENCE:
-                self._heard = None
-            return False
-        if last:  # what passed through the ring while inference was stalled
-            allowed = sound.window_samples + round(max(self.audio_hop, self.hop) * SAMPLE_RATE)
-            self._unheard_samples += max(received - last.received - allowed, 0)
-        self._heard = _Heard(sound.window(), arrival, received)
-        return True
+    def _classify_usable(self, sight: Sight | None, heard: Window | None) -> LiveResult | None:
+        """Go on without a sensor whose data the model refuses, as for a NaN in its features."""
+        result, reason = None, ""
+        trials = [(sight, heard), *([(sight, None), (None, heard)] if sight and heard else [])]
+        for trial in trials:
+            try:
+                result = self._classify(*trial)
+                break
+            except NoViewError:  # the views in use need a sensor that is missing
+                if [bool(x) for x in trial] == [bool(self._camera), bool(self._microphone)]:
+                    raise  # and that was never named
+                self.latest = None
+            except InputError as error:
+                reason = reason or str(error).partition("; ")[0]
+        used = (result.picture, result.sound) if result else (None, None)
+        sensors = zip((self._camera, self._microphone), (sight, heard), used, strict=True)
+        for sensor, given, kept in sensors:
+            if sensor and given and reason and kept is None:
+                sensor.refuse(given.arrival, reason)
+            elif sensor and given:
+                sensor.accept()
+        return result
 
-    def _classify(self, shot: Shot | None, heard: _Heard | None) -> LiveResult | None:
-        picture, window = shot.develop() if shot else None, heard.window if heard else None
-        learns = window is None or len(window) == self.classifier.network.window_samples
+    def _classify(self, sight: Sight | None, heard: Window | None) -> LiveResult:
+        picture, window = sight.picture if sight else None, heard.samples if heard else None
+        network = self.classifier.network
+        learns = window is None or len(window) == network.window_samples
         classify = self.classifier.step if learns else self.classifier.predict
-        try:
-            result = classify(picture, window, SAMPLE_RATE)
-        except NoViewError:  # the views in use need the sensor that is missing
-            return None
-        now, sound = time.monotonic(), self._microphone.sound if self._microphone else None
+        result, now = classify(picture, window, network.sample_rate), time.monotonic()
         return LiveResult(
             **vars(result),
             time=self.elapsed,
             utc=utc_now(),
             picture=picture,
             sound=window,
-            picture_age=now - shot.arrival if shot else None,
+            picture_age=now - sight.arrival if sight else None,
             sound_age=now - heard.arrival if heard else None,
+            span=heard.span if heard and not sight else 0.0,
             learned=learns,
-            dropped_frames=self._dropped_frames,
-            lost_samples=self._unheard_samples + (sound.lost if sound else 0),
+            dropped_frames=self._camera.dropped if self._camera else 0,
+            lost_samples=self._microphone.lost if self._microphone else 0,
         )

@@ -1,48 +1,47 @@
 """Serve one page that shows what the model sees, hears and answers. It costs nothing unwatched."""
 
 import base64
+import hmac
 import io
 import ipaddress
 import json
 import socket
 import threading
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 from PIL import Image
 
 from pgc_core import InputError
-from pgc_runtime.inference.classifier import Classifier
-from pgc_runtime.live.loop import LiveResult, SensorStatus
-from pgc_runtime.sensors.sound import log_mel
+from pgc_runtime.live.secrets import redacted
+from pgc_runtime.live.service import Feed
+from pgc_runtime.sensors.sound import Resampler, log_mel
 
 PAGE = Path(__file__).with_name("preview.html")
-PICTURE_SIDE = 640
-POLICY = (
-    "default-src 'none'; img-src data:; connect-src 'self'; "
-    "style-src 'unsafe-inline'; script-src 'unsafe-inline'"
-)
-
-
-class FrameRate:
-    def __init__(self) -> None:
-        self._times: deque[float] = deque(maxlen=30)
-
-    def tick(self, time: float) -> float:
-        self._times.append(time)
-        return (len(self._times) - 1) / (time - self._times[0] or 1)
+PICTURE_SIDE, LABELS_SHOWN = 640, 5
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; connect-src 'self'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class Preview(ThreadingHTTPServer):
-    """Listens on `address`, a PORT on loopback or a HOST:PORT."""
+    """Listens on `address`, a PORT on loopback or a HOST:PORT, and answers once it is started.
 
-    def __init__(self, address: str, classifier: Classifier) -> None:
+    Every request needs the token. It is never a cookie, which a browser would send to every other
+    port of the machine, and with other sites' requests.
+    """
+
+    def __init__(self, address: str, token: str | None = None) -> None:
         host, _, port = address.rpartition(":")
         host = host.strip("[]") or "127.0.0.1"
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -52,38 +51,46 @@ class Preview(ThreadingHTTPServer):
             raise InputError(
                 f"cannot serve the preview on {address} ({error}); give a free PORT or HOST:PORT"
             ) from error
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+        self.token = token or token_hex(24)
+        place = f"{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+        self.url = f"http://{place}/?token={'...' if token else self.token}"
         self.is_private = ipaddress.ip_address(str(self.server_address[0])).is_loopback
-        self._classifier = classifier
-        self._latest: tuple[LiveResult | None, float] = None, 0.0
-        self._status: dict[str, SensorStatus] = {}
+        self.routes: dict[str, Callable[[], tuple[str, str]]] = {
+            "/": lambda: ("text/html; charset=utf-8", PAGE.read_text("utf-8")),
+            "/now": lambda: ("application/json", json.dumps({"feeds": self._snapshots()})),
+        }
+        self._feeds: Sequence[Feed] = ()
+
+    def start(self, feeds: Sequence[Feed]) -> None:
+        self._feeds = feeds
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
 
-    def show(
-        self, result: LiveResult | None, rate: float, status: Mapping[str, SensorStatus]
-    ) -> None:
-        self._latest, self._status = (result, rate), dict(status)
-
     def close(self) -> None:
-        self.shutdown()
+        if self._feeds:
+            self.shutdown()
         self.server_close()
 
-    def snapshot(self) -> dict[str, Any]:
-        result, rate = self._latest
-        sensors = [{"text": str(x), "up": x.up} for x in self._status.values()]
-        shown: dict[str, Any] = {"sensors": sensors, "rate": rate}
-        if result is None:
-            return shown
-        shown |= result.to_dict() | {"calibrated": result.top(5), "frozen": result.source_top(5)}
-        if result.picture is not None:
-            image = Image.fromarray(result.picture)
-            shown["crop"] = self._classifier.field_of_view(image.height, image.width)
-            image.thumbnail((PICTURE_SIDE, PICTURE_SIDE), Image.Resampling.BILINEAR, 1.0)
-            shown["picture"] = _data_url(image)
-        if result.sound is not None:
-            levels = np.interp(log_mel(result.sound).T[::-1], (-14, 6), (0, 255))
-            shown["spectrogram"] = _data_url(Image.fromarray(levels.astype(np.uint8)))
+    def _snapshots(self) -> list[dict[str, Any]]:
+        return [snapshot(feed) for feed in self._feeds]
+
+
+def snapshot(feed: Feed) -> dict[str, Any]:
+    live, result = feed.live, feed.live.latest
+    shown: dict[str, Any] = {"input": live.name, "health": live.health().to_dict()}
+    if result is None:
         return shown
+    shown |= result.to_dict()
+    shown |= {"calibrated": result.top(LABELS_SHOWN), "frozen": result.source_top(LABELS_SHOWN)}
+    if result.picture is not None:
+        image = Image.fromarray(result.picture)
+        shown["crop"] = live.classifier.field_of_view(image.height, image.width)
+        image.thumbnail((PICTURE_SIDE, PICTURE_SIDE), Image.Resampling.BILINEAR, 1.0)
+        shown |= {"picture": _data_url(image), "aspect": image.width / image.height}
+    if result.sound is not None and (rate := live.classifier.network.sample_rate):
+        energies = log_mel(Resampler(rate)(result.sound, last=True))
+        levels = np.interp(energies.T[::-1], (-14, 6), (0, 255))
+        shown["spectrogram"] = _data_url(Image.fromarray(levels.astype(np.uint8)))
+    return shown
 
 
 def _data_url(image: Image.Image) -> str:
@@ -95,27 +102,32 @@ class _Handler(BaseHTTPRequestHandler):
     server: Preview
     timeout = 10
 
-    def do_GET(self) -> None:
-        # Otherwise any web page could point its own name at loopback, and watch the camera.
-        host = urlsplit(f"//{self.headers.get('Host', '')}").hostname
-        if self.server.is_private and host not in (
-            "localhost",
-            "::1",
-            "127.0.0.1",
-            self.server.server_address[0],
-        ):
-            return self.send_error(403, "Open the preview as localhost")
-        if self.path == "/":
-            kind, body = "text/html; charset=utf-8", PAGE.read_bytes()
-        elif self.path == "/now":
-            kind, body = "application/json", json.dumps(self.server.snapshot()).encode()
+    def parse_request(self) -> bool:
+        """Turn away a request of any method that lacks the token."""
+        if not super().parse_request():
+            return False
+        server, (self.path, _, query) = self.server, self.path.partition("?")
+        offered = [self.headers.get("Authorization", "").partition(" ")[2]]
+        offered += parse_qs(query).get("token", [])
+        # Any web page can point its own name at loopback.
+        host = self.headers.get("Host", "")
+        own_names = ("localhost", "::1", "127.0.0.1", server.server_address[0])
+        if not any(hmac.compare_digest(x.encode(), server.token.encode()) for x in offered):
+            self.send_error(403, explain="Open the address that pgc run printed, with its token")
+        elif server.is_private and urlsplit(f"//{host}").hostname not in own_names:
+            self.send_error(403, explain="Open the preview as localhost")
         else:
+            return True
+        return False
+
+    def do_GET(self) -> None:
+        if self.path not in self.server.routes:
             return self.send_error(404)
+        kind, text = self.server.routes[self.path]()
+        body = redacted(text).encode()
         self.send_response(200)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Security-Policy", POLICY)
-        self.send_header("Cache-Control", "no-store")
+        for name, value in (HEADERS | {"Content-Type": kind, "Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from pgc_core import Calibrator, PgcError
 from pgc_runtime.inference.state import StateFile
+from pgc_runtime.live.loop import LiveResult
+from pgc_runtime.live.service import Feed, Output
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +21,24 @@ def usual_interval(state_bytes: int) -> float:
     return max(SHORTEST_INTERVAL, 86_400 * state_bytes / BYTES_A_DAY)
 
 
-class Saver:
+class Saver(Output):
     """A save that fails, as on a full disk, is reported and tried again at the next interval."""
 
-    def __init__(
-        self, file: StateFile, calibrator: Calibrator[Any], interval: float | None
-    ) -> None:
-        self._file, self._calibrator = file, calibrator
-        self._interval = interval or usual_interval(calibrator.nbytes)
+    def __init__(self, feed: Feed, file: StateFile, interval: float | None) -> None:
+        self._feed, self._file = feed, file
+        self._interval = interval or usual_interval(feed.live.classifier.calibrator.nbytes)
         self._due = time.monotonic() + self._interval
+        self._must_replace = file.is_refused
         self._writer = threading.Thread()
         self._failing = False
 
-    def tick(self) -> None:
-        """Call between frames. It costs one copy of the state, and never waits for the disk."""
-        if time.monotonic() >= self._due and not self._writer.is_alive():
-            self._due = time.monotonic() + self._interval
-            frozen = copy.copy(self._calibrator)
+    def result(self, feed: Feed, result: LiveResult) -> None:
+        """A save costs the loop one copy of the state, and no wait for the disk."""
+        if feed is not self._feed or self._writer.is_alive():
+            return
+        if time.monotonic() >= self._due or (self._must_replace and feed.live.is_under_way):
+            self._due, self._must_replace = time.monotonic() + self._interval, False
+            frozen = copy.copy(feed.live.classifier.calibrator)
             frozen.state = copy.deepcopy(frozen.state)
             self._writer = threading.Thread(target=self.save, args=[frozen])
             self._writer.start()

@@ -28,6 +28,14 @@ class Region:
             ) from error
         return cls(left, top, width, height)
 
+    def in_fractions(self, height: int, width: int) -> "Region":
+        """Return the same part of this picture, in a form that holds at any other size."""
+        rows, columns = self.slices(height, width)
+        if max(astuple(self)) <= 1:
+            return self
+        across, down = columns.stop - columns.start, rows.stop - rows.start
+        return Region(columns.start / width, rows.start / height, across / width, down / height)
+
     def slices(self, height: int, width: int) -> tuple[slice, slice]:
         down, across = (height, width) if max(vars(self).values()) <= 1 else (1, 1)
         rows = slice(round(self.top * down), round((self.top + self.height) * down))
@@ -35,6 +43,6 @@ class Region:
         if not (rows.start < rows.stop <= height and columns.start < columns.stop <= width):
             raise InputError(
                 f"the region {astuple(self)} does not fit a picture of {width} x {height}; "
-                "give left, top, width and height within it"
+                "give left, top, width and height within it, or as fractions, which fit any size"
             )
         return rows, columns

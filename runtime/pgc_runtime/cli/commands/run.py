@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,20 @@ from pgc_runtime.cli.commands import (
     format_option,
     picture_options,
 )
+from pgc_runtime.cli.streams import wait_for_reader
 from pgc_runtime.cli.terminal import note, on_stop_signals, plain_errors
 from pgc_runtime.progress import progress
 
 SECONDS = click.FloatRange(0.001, 86_400)
 SHARE = click.FloatRange(0, 1)
+
+
+def picture_size(
+    _context: click.Context, _parameter: click.Parameter, text: str
+) -> tuple[int, int]:
+    if not (size := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", text)):
+        raise click.BadParameter("give a width and a height, such as 1920x1080")
+    return int(size[1]), int(size[2])
 
 
 @click.command(context_settings={"show_default": True})
@@ -44,7 +54,16 @@ SHARE = click.FloatRange(0, 1)
     help="Live: default, a number, part of a name, a URL or a file.",
 )
 @click.option(
-    "--audio-hop", type=SECONDS, default=1.0, help="Live: seconds between windows of sound."
+    "--resolution",
+    default="1280x720",
+    callback=picture_size,
+    metavar="WxH",
+    help="Live: the size to ask of a local camera.",
+)
+@click.option(
+    "--audio-hop",
+    type=SECONDS,
+    help="Live: seconds between windows of sound.  [default: 0.25 to 1, by the model's window]",
 )
 @click.option("--events", is_flag=True, help="Live: print only when a label starts or ends.")
 @click.option(
@@ -87,18 +106,18 @@ def run(
     from dataclasses import fields
 
     from pgc_core import InputError
-    from pgc_runtime.live.service import LiveSettings, serve
-    from pgc_runtime.live.sources import URL
+    from pgc_runtime.cli.serving import LiveSettings, serve
+    from pgc_runtime.live.addresses import is_url
 
     live = {field.name: options.pop(field.name) for field in fields(LiveSettings)}
     source_of = click.get_current_context().get_parameter_source
     typed = [name for name in live if source_of(name) == ParameterSource.COMMANDLINE]
     if inputs:  # they take the place of sensors that only the environment names
         live |= {sensor: None for sensor in ("camera", "microphone") if sensor not in typed}
-    if len(inputs) == 1 and URL.match(inputs[0]) and live["camera"] is None:
+    if len(inputs) == 1 and is_url(inputs[0]) and live["camera"] is None:
         live["camera"], inputs = inputs[0], ()
     is_live = live["camera"] is not None or live["microphone"] is not None
-    if is_live == bool(inputs) or any(map(URL.match, inputs)):
+    if is_live == bool(inputs) or any(map(is_url, inputs)):
         raise InputError("give files to classify, or else one URL, a --camera or a --microphone")
     if is_live:
         return serve(bundle, LiveSettings(**live), hop or 0.0, form == "jsonl", **options)
@@ -121,14 +140,15 @@ def _run_files(
     files = [file for path in inputs for file in find_media(path)]
     signals: list[int] = []
     failed = False
-    with Classifier(bundle, **options) as classifier, on_stop_signals(signals.append):
+    classifier = Classifier(bundle, **options)
+    with on_stop_signals(signals.append), classifier:
         show = JsonLines() if form == "jsonl" else Table(classifier.labels)
         listed = progress(files, "Classifying", beside_results=True)
         for outcome in classify_files(classifier, listed, hop):
             if isinstance(outcome, InputError):
                 note(f"Error: {outcome}")
                 failed = True
-            else:
+            elif wait_for_reader(lambda: bool(signals)):
                 show(*outcome)
             if signals:
                 raise SystemExit(128 + signals[0])

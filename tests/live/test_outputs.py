@@ -1,0 +1,138 @@
+"""Outputs that fail or block, and a loop that does."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pgc_core import load_calibrator
+from pgc_models import demo
+from pgc_runtime import Classifier, EventDetector, Live
+from pgc_runtime.live import loop, mqtt
+from pgc_runtime.live.service import Feed, Output, Service
+from pgc_runtime.live.systemd import Systemd
+from servers import PGC, Broker, Run, program, wait_for
+
+
+@pytest.fixture
+def full_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, b"\n" * fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096))
+    yield writing
+    os.close(reading)
+    os.close(writing)
+
+
+@pytest.mark.parametrize("fault", ["unread", "full disk", "reader gone", "closed"])
+def test_events_and_saves_go_on_whatever_befalls_the_streams(
+    demo_bundle, tmp_path, full_pipe, fault
+):
+    state, (reading, abandoned) = tmp_path / "site.state", os.pipe()
+    os.close(reading)
+    with (
+        Broker(tmp_path) as broker,
+        broker.subscribed() as messages,
+        Path("/dev/full").open("w") as disk,
+    ):
+        stream = {"unread": full_pipe, "full disk": disk}.get(fault, abandoned)
+        pgc = ["sh", "-c", 'exec "$0" "$@" <&- >&- 2>&-', PGC] if fault == "closed" else [PGC]
+        arguments = ["--camera", demo.VIDEO, "--mqtt", broker.url, "--state", state]
+        with Run(
+            demo_bundle, *arguments, "--save-every", 0.1, pgc=pgc, stdout=stream, stderr=stream
+        ) as run:
+            wait_for(lambda: any(topic == "site/events" for topic, _ in messages))
+            wait_for(state.exists)
+            assert run.end() == 0
+    os.close(abandoned)
+
+
+def test_a_run_with_no_other_output_ends_with_its_reader(demo_bundle):
+    command = [PGC, "run", demo_bundle, "--camera", demo.VIDEO, "--format", "jsonl"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert b"label" in process.stdout.readline()
+        process.stdout.close()
+        assert process.wait(30) == 0
+
+
+def test_a_run_on_files_that_nobody_reads_still_stops_and_saves(demo_bundle, tmp_path, full_pipe):
+    (tmp_path / "bad.mp4").write_text("reported once the run is under way")
+    files, state = [tmp_path / "bad.mp4", demo.VIDEO], tmp_path / "site.state"
+    with Run(demo_bundle, *files, "--state", state, stdout=full_pipe) as run:
+        run.says("bad.mp4")
+        assert run.end(signal.SIGHUP) == 128 + signal.SIGHUP
+    assert load_calibrator(state).method == "pgc"
+
+
+class Broken(Output):
+    def result(self, feed, result):
+        raise RuntimeError("broken")
+
+
+def test_a_stuck_loop_is_offline_and_starves_the_watchdog(
+    demo_bundle, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(loop, "STUCK", 1.0)
+    monkeypatch.setenv("NOTIFY_SOCKET", f"@pgc-test-{os.getpid()}")
+    classifier, news, flowing = Classifier(demo_bundle), threading.Event(), threading.Event()
+    run = classifier.encoder.engine.run
+    monkeypatch.setattr(classifier.encoder.engine, "run", lambda *x: flowing.wait() and run(*x))
+    systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    systemd.bind(f"\0pgc-test-{os.getpid()}")
+
+    def notices():
+        said = b""
+        while True:
+            try:
+                said += systemd.recv(4096, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return said
+
+    def healths():
+        return [json.loads(text) for topic, text in messages if topic == "site/health"]
+
+    with (
+        systemd,
+        Broker(tmp_path) as broker,
+        broker.subscribed() as messages,
+        Live(classifier, demo.VIDEO, news=news) as live,
+        closing(mqtt.Mqtt(mqtt.Broker.at(broker.url))) as publisher,
+    ):
+        feed = Feed(live, EventDetector(classifier.labels))
+        service = Service([feed], [Broken(), Systemd(), publisher], news)
+        runner = threading.Thread(target=service.run)
+        runner.start()
+        try:
+            assert b"READY=1" in notices()
+            flowing.set()
+            wait_for(lambda: live.latest and dict(messages).get("site/availability") == "online")
+            flowing.clear()
+            wait_for(lambda: dict(messages)["site/availability"] == "offline")
+            assert healths()[-1]["stalled"]
+            assert healths()[-1]["result_age"] > 0.9
+            notices()
+            wait_for(lambda: feed.health.result_age > 2)
+            assert notices() == b""
+            flowing.set()
+            wait_for(lambda: b"WATCHDOG=1\nSTATUS=The camera is up" in notices())
+            wait_for(lambda: dict(messages)["site/availability"] == "online")
+        finally:
+            flowing.set()
+            service.stop()
+            runner.join()
+    assert caplog.text.count("Broken failed") == 1
+    assert "The loop is stuck" in caplog.text
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = (Path(__file__).parents[2] / "examples/pgc.service").read_text()
+    (tmp_path / "pgc.service").write_text(unit.replace("/opt/pgc/venv/bin/pgc", str(PGC)))
+    command = [program("systemd-analyze"), "verify", tmp_path / "pgc.service"]
+    verdict = subprocess.run(command, capture_output=True, text=True)
+    assert (verdict.returncode, verdict.stderr) == (0, "")
