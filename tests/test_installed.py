@@ -2,15 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from manual import CHECKOUT, blocks
 from pgc_models import demo
+from pgc_runtime.extras import install_hint
 
 
 def find_python(version):
@@ -82,14 +86,70 @@ def test_the_documented_wheels_for_aarch64_resolve_offline(tmp_path, version):
 
 
 @pytest.mark.full
+def test_jetpack_6s_pip_builds_the_wheel(tmp_path):
+    """Its pip 22 lets a build see the system's packages, among them an old `packaging`."""
+    real, system = Path(find_python("3.10")).resolve(), tmp_path / "usr/lib/python3.10"
+    system.mkdir(parents=True)
+    for part in (real.parents[1] / "lib/python3.10").iterdir():
+        if part.name != "site-packages":
+            (system / part.name).symlink_to(part)
+    (tmp_path / "usr/bin").mkdir()
+    python = shutil.copy(real, tmp_path / "usr/bin")
+    subprocess.run([python, "-m", "venv", "--system-site-packages", tmp_path / "env"], check=True)
+    for arguments in (
+        ["install", "--target", system / "site-packages", "packaging==21.3"],
+        ["install", "pip==22.0.2"],
+        ["wheel", "--no-deps", CHECKOUT],
+    ):
+        subprocess.run([tmp_path / "env/bin/pip", *arguments], cwd=tmp_path, check=True)
+    assert list(tmp_path.glob("pgc_edge-*.whl"))
+
+
+@pytest.fixture(scope="module")
+def with_uv(tmp_path_factory):
+    return installed(tmp_path_factory.mktemp("uv"), sys.executable, "uv")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["3.10", "3.12"])
+@pytest.mark.parametrize(
+    "extras", ["cuda", "export,cuda", "export,dev,cuda,tensorrt", "export,dev,cpu,tensorrt"]
+)
+def test_the_gpu_extras_resolve_to_one_of_each_library(with_uv, version, extras):
+    options = ["--python", sys.executable, "--python-version", version, "--native-tls"]
+    options += ["--python-platform", "x86_64-manylinux_2_28"]
+    options += [f"--extra={name}" for name in extras.split(",")]
+    ended = with_uv("uv", "pip", "compile", CHECKOUT / "pyproject.toml", *options)
+    assert ended.returncode == 0, ended.stderr
+    for library in ("onnxruntime", "cupy", "nvidia-cudnn", "nvidia-cuda-runtime"):
+        assert len(re.findall(rf"^{library}\S*==", ended.stdout, re.MULTILINE)) == 1, library
+
+
+@pytest.mark.full
 def test_onnxruntime_gpu_without_cuda_is_an_error_and_not_the_cpu(bundle_of, tmp_path):
-    call = installed(tmp_path, sys.executable, CHECKOUT, "onnxruntime-gpu")
-    past_the_search_for_a_gpu = (
-        "import os; os.environ['CUDA_VISIBLE_DEVICES'] = '';"
+    """The packages of the `cuda` extra, where CUDA's own libraries are missing."""
+    call = installed(tmp_path, sys.executable, CHECKOUT)
+    [ours] = tmp_path.glob("env/lib/*/site-packages/pgc_edge-*.dist-info")
+    wanted = map(Requirement, PathDistribution(ours).requires)
+    extra = [x for x in wanted if x.marker and x.marker.evaluate({"extra": "cuda"})]
+    ended = call("pip", "install", "--no-compile", *(f"{x.name}{x.specifier}" for x in extra))
+    assert ended.returncode == 0, ended.stderr
+    arguments = ["verify", bundle_of("cav-mae", "fp32", "tensorrt"), "--device", "cuda"]
+    no_gpu = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = '';"
+    # CuPy notices first. Past it, the provider fails to load and ONNX Runtime offers the CPU.
+    past_cupy = (
+        "import contextlib, types, cupy;"
         "from pgc_runtime.engines import onnx_runtime; onnx_runtime.gpu_name = str;"
-        "from pgc_runtime.cli.main import main; main()"
+        "cupy.cuda.Stream = lambda **_: contextlib.nullcontext(types.SimpleNamespace(ptr=0));"
     )
-    bundle = bundle_of("cav-mae", "fp32", "tensorrt")
-    ended = call("python", "-c", past_the_search_for_a_gpu, "verify", bundle, "--device", "cuda")
-    assert (ended.returncode, ended.stdout) == (1, "")
-    assert ended.stderr.endswith("run pgc doctor\n")
+    for setup, cause in (("", "CuPy finds no GPU"), (past_cupy, "Error: .*onnxruntime")):
+        program = no_gpu + setup + "from pgc_runtime.cli.main import main; main()"
+        ended = call("python", "-c", program, *arguments)
+        assert (ended.returncode, ended.stdout) == (1, "")
+        assert re.search(f"{cause}.*run pgc doctor\n$", ended.stderr), ended.stderr
+
+
+@pytest.mark.parametrize("module", ["cupy", "tensorrt", "cv2"])
+def test_a_jetson_is_not_sent_to_an_extra(monkeypatch, module):
+    monkeypatch.setattr("platform.release", lambda: "5.15.148-tegra")
+    assert install_hint(module).endswith("the steps for a Jetson in docs/devices.md")

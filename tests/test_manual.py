@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import click
 import pytest
@@ -94,3 +95,11 @@ def test_systemd_accepts_the_unit(tmp_path):
     command = [program("systemd-analyze"), "verify", tmp_path / "pgc.service"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert (ended.returncode, "pgc.service" in ended.stderr) == (0, False), ended.stderr
+
+
+def test_the_parity_workflow_finds_its_samples_in_any_repository():
+    """Only the second checkout is sure to be ours."""
+    workflow = (CHECKOUT / ".github/workflows/parity.yml").read_text()
+    ours = re.search(r"repository: .*\n +path: (.*)", workflow)[1]
+    samples = re.search(r"samples:\n.*\n +default: (.*)", workflow)[1]
+    assert CHECKOUT.joinpath(Path(samples).relative_to(ours)).is_file()

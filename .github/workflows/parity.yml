@@ -9,8 +9,8 @@ on:
         description: A CAV-MAE checkpoint in this repository, vggsound or demo
         default: demo
       samples:
-        description: A video or a folder of your own clips
-        default: models/pgc_models/demo/digits.mp4
+        description: A video or a folder of your own clips, in this repository
+        default: pgc-edge/models/pgc_models/demo/digits.mp4
 
 permissions:
   contents: read

@@ -1,6 +1,7 @@
 """Optional libraries, and the line that says how to get each."""
 
 import os
+import platform
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,20 @@ class DeviceError(PgcError):
     """A device or a library that was asked for cannot be used."""
 
 
+def is_jetson() -> bool:
+    """A container has the host's kernel, but not always its release file."""
+    return JETSON_RELEASE.exists() or "tegra" in platform.release()
+
+
+def how_to_install(extra: str) -> str:
+    """PyPI's GPU libraries do not run on a Jetson, and its OpenCV would hide JetPack's."""
+    if extra in ("cuda", "tensorrt", "live") and is_jetson():
+        return "follow the steps for a Jetson in docs/devices.md"
+    return f"in the pgc-edge checkout run: pip install '.[{extra}]'"
+
+
 def install_hint(module: str, extra: str | None = None) -> str:
-    extra = extra or EXTRAS[module]
-    if extra in ("cuda", "tensorrt") and JETSON_RELEASE.exists():
-        return f"{module} is not installed; follow the steps for a Jetson in docs/devices.md"
-    command = f"pip install '.[{extra}]'"
-    return f"{module} is not installed; in the pgc-edge checkout run: {command}"
+    return f"{module} is not installed; {how_to_install(extra or EXTRAS[module])}"
 
 
 def require(module: str, extra: str | None = None) -> Any:

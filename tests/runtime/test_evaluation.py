@@ -1,20 +1,25 @@
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
+from scipy.stats import binomtest
 
-from clips import chirps, demo_moments, error_line, invoke, write_clip
+from clips import chirps, demo_moments, edit_manifest, error_line, invoke, write_clip
 from pgc_core import METHODS
 from pgc_runtime import Classifier
+from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.cli.commands.evaluate import ORDERS
 from pgc_runtime.cli.main import main
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.corruptions import PICTURE_CORRUPTIONS, SOUND_CORRUPTIONS, Corruption
 from pgc_runtime.evaluation.orders import arrange
+from pgc_runtime.live.events import EventDetector
 from pgc_runtime.media import read_moments
 
 CLIPS = range(20, 90)  # clean at first, then in the weather
@@ -99,14 +104,142 @@ def test_the_report_stands_alone_and_lists_what_could_not_be_read(demo_bundle, s
     next(Path("data/4").glob("*.jpg")).write_text("broken")
     Path("quiet").mkdir()
     write_clip("quiet/hum.wav", [], [(0, chirps(16_000, 12))])
-    figures = evaluated(demo_bundle, "data", "--background", "quiet", html=True)
+    figures = evaluated(
+        demo_bundle, "data", "--background", "quiet", "--false-alarms", 8.4, html=True
+    )
     assert (figures["clips"], len(figures["unreadable"])) == (len(CLIPS) - 1, 2)
     assert figures["background_frames"] == 12
-    assert figures["methods"]["source"]["suggested_alarm"]["false_alarms"] == 0
+    assert figures["methods"]["source"]["suggested_alarm"]["false_alarms"] <= 100 / 12
     page = Path("pgc-eval/report.html").read_text()
     assert "&lt;script&gt;.wav" in page
     assert "<script" not in page
-    assert [source[:5] for source in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 4
+    assert [source[:5] for source in re.findall(r'(?:src|srcset|href)="(.*?)"', page)] == [
+        "data:"
+    ] * 6
+
+
+def only(site, suffix):
+    """Copy the clips of one sensor."""
+    other = ".wav" if suffix == ".jpg" else ".jpg"
+    return shutil.copytree(site / "folders", "data", ignore=shutil.ignore_patterns(f"*{other}"))
+
+
+def test_too_little_background_gives_no_threshold(demo_bundle, site):
+    picture = next(site.glob("folders/3/*.jpg"))
+    result = invoke(
+        main, "eval", demo_bundle, site / "folders", "--background", picture, "--methods", "pgc"
+    )
+    for text in (result.stdout, Path("pgc-eval/report.html").read_text()):
+        assert "That takes 100 frames" in text
+        assert "--threshold" not in text
+    figures = json.loads(Path("pgc-eval/results.json").read_text())
+    assert [x["suggested_alarm"] for x in figures["methods"].values()] == [None, None]
+
+
+def test_pgc_run_takes_the_flags_of_a_low_threshold(copied_bundle, site):
+    head = load_file(path := Bundle(copied_bundle).path("head"))
+    save_file({name: x / 20 for name, x in head.items()}, path)  # a model that is never sure
+    edit_manifest(copied_bundle, lambda x: x["files"]["head"].update(sha256=sha256_of(path)))
+    options = ["--background", site / "frames", "--false-alarms", 5, "--methods", "source"]
+    result = invoke(main, "eval", copied_bundle, site / "folders", *options, "--no-html")
+    flags = shlex.split(re.search("For pgc run: (.*)", result.stdout)[1])
+    taken = main.commands["run"].make_context("run", [str(copied_bundle), *flags]).params
+    assert taken["method"] == "source"
+    assert 0 < taken["hysteresis"] < taken["threshold"] < 0.3
+    EventDetector(["a", "b"], taken["threshold"], taken["hysteresis"])
+
+
+@pytest.mark.parametrize(
+    ("threshold", "usual", "expected"), [(0.9, 0.2, 0.3), (0.9, 0.75, 0.15), (0.25, 0.01, 0.125)]
+)
+def test_the_hysteresis_lets_an_event_end_in_the_background(threshold, usual, expected):
+    assert metrics.hysteresis(threshold, [np.full(9, usual)]) == pytest.approx(expected, abs=2e-4)
+
+
+def test_the_bound_on_false_alarms_is_wilsons():
+    interval = binomtest(3, 200, alternative="less").proportion_ci(method="wilson")
+    assert metrics.upper_bound(1.5, 200) == pytest.approx(100 * interval.high, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "flag", "name"),
+    [(".jpg", "--corrupt-sound", "hiss"), (".wav", "--corrupt-picture", "fog")],
+)
+def test_a_corruption_with_nothing_to_act_on_is_refused(demo_bundle, site, suffix, flag, name):
+    result = invoke(main, "eval", demo_bundle, only(site, suffix), flag, name, "--no-html")
+    assert f"to put {name} on; leave out {flag}" in error_line(result)
+
+
+def test_one_sensor_shows_inactive_methods_and_absent_views(demo_bundle, site):
+    result = invoke(main, "eval", demo_bundle, only(site, ".jpg"))
+    page = re.sub("<.*?>", " ", Path("pgc-eval/report.html").read_text())
+    for text in (result.stdout, page):
+        assert re.findall(r"(\w+) +inactive", text) == ["adapgc", "dota", "gda"]
+        assert re.findall(r"(\w+) +0 +absent", text) == ["fused", "audio"]
+    assert "reliability, %" not in Path("pgc-eval/report.html").read_text()
+
+
+def test_a_view_has_no_reliability_while_it_is_absent(demo_bundle, site):
+    entries = json.loads((site / "list.json").read_text())["data"]
+    data = [x | {"missing_a": index >= 40} for index, x in enumerate(entries)]
+    (site / "missing.json").write_text(json.dumps({"data": data}))
+    options = ["--labels", site / "mids.csv", "--order", "listed", "--methods", "pgc"]
+    views = evaluated(demo_bundle, site / "missing.json", *options)["views"]
+    assert [views[x]["clips"] for x in ("fused", "audio", "video")] == [40, 40, 70]
+    for seen, share in views["audio"]["recent_reliability"]:
+        assert share is None if seen >= 60 else share > 5
+
+
+def test_no_html_removes_only_our_own_earlier_report(demo_bundle, site):
+    run, page = (demo_bundle, site / "folders", "--methods", "source"), Path("pgc-eval/report.html")
+    evaluated(*run, html=True)
+    evaluated(*run)
+    assert not page.exists()
+    page.write_text("<title>Mine</title>")
+    evaluated(*run)
+    assert page.exists()
+
+
+def test_a_state_is_judged_with_its_taught_labels_and_left_as_it_was(demo_bundle, site):
+    shutil.copytree(site / "folders", "data")
+    Path("data/parcel").mkdir()
+    parcels = np.random.default_rng(0).integers(256, size=(12, 64, 64, 3), dtype=np.uint8)
+    for index, picture in enumerate(parcels[6:]):
+        Image.fromarray(picture).save(f"data/parcel/{index}.png")
+    with Classifier(demo_bundle, state="site.state") as classifier:  # which holds its lock
+        for picture in parcels[:6]:
+            classifier.teach("parcel", picture)
+        classifier.save("site.state")
+        before = Path("site.state").read_bytes()
+        figures = evaluated(
+            demo_bundle, "data", "--state", "site.state", "--methods", "pgc", html=True
+        )
+        assert Path("site.state").read_bytes() == before
+    assert figures["labels"][10] == "parcel"
+    right = {
+        k: sum(n for *pair, n in x["confusions"] if pair == [10, 10])
+        for k, x in figures["methods"].items()
+    }
+    assert right["source"] == right["pgc"] == 0 < right["state"]
+
+
+def test_a_name_that_two_classes_share_is_refused(copied_bundle, site):
+    edit_manifest(copied_bundle, lambda x: x["labels"].__setitem__(4, "3"))
+    Path("a.csv").write_text(f"path,label\n{next(site.glob('folders/3/*.jpg'))},3")
+    result = invoke(main, "eval", copied_bundle, "a.csv", "--no-html")
+    assert "classes are called '3'" in error_line(result)
+
+
+@pytest.mark.parametrize("name", PICTURE_CORRUPTIONS)
+def test_a_picture_need_not_be_square(name):
+    picture = np.full((24, 40, 3), 90, np.uint8)
+    assert Corruption(name).of_picture(picture, np.random.default_rng(0)).shape == picture.shape
+
+
+@pytest.mark.parametrize("rate", [16_000, 48_000])
+def test_an_engine_hums_at_one_pitch_at_any_rate(rate):
+    hum = Corruption(None, "engine").of_sound(np.zeros(rate, "f4"), np.random.default_rng(0), rate)
+    assert 45 <= np.abs(np.fft.rfft(hum)).argmax() <= 60
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pgc_runtime.bundle.cache import cache_folder
-from pgc_runtime.extras import JETSON_RELEASE, DeviceError, gpu_name, install_hint, require
+from pgc_runtime.extras import (
+    JETSON_RELEASE,
+    DeviceError,
+    gpu_name,
+    how_to_install,
+    install_hint,
+    is_jetson,
+    require,
+)
 
 TIMEOUT = 60
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"
@@ -85,7 +93,8 @@ def _cupy() -> Finding:
     try:
         float(cupy.linalg.inv(cupy.eye(2) @ cupy.eye(2)).sum())
     except (ImportError, RuntimeError, OSError) as error:
-        return Finding(BROKEN, f"{error}; run pip install '{''.join(packages) or 'cupy'}[ctk]'")
+        fix = f"run pip install '{''.join(packages) or 'cupy'}[ctk]'"
+        return Finding(BROKEN, f"{error}; {how_to_install('cuda') if is_jetson() else fix}")
     return Finding(OK, f"CuPy {cupy.__version__} on {gpu}")
 
 
@@ -103,7 +112,7 @@ def _cuda() -> Finding:
         try:
             ctypes.CDLL(name)  # succeeds if it was preloaded from pip's packages
         except OSError:
-            fix = "run pip install 'onnxruntime-gpu[cuda,cudnn]'"
+            fix = how_to_install("cuda")
             return Finding(
                 BROKEN, f"{name} is missing; {DRIVER_FIX if 'libcuda.' in name else fix}"
             )

@@ -2,20 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from pgc_core import Calibrator
 from pgc_core.arrays import softmax
-from pgc_runtime.bundle.files import Bundle
+from pgc_core.head import Head
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.features import Frame
 from pgc_runtime.evaluation.orders import Indices
-from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.progress import progress
 
-Curve = list[tuple[int, float]]
+Curve = list[tuple[int, float | None]]
+Start = Callable[[], Calibrator[Any]]  # gives a new calibrator each time
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Stream:
 class Replay:
     answers: Indices
     scores: metrics.Values
-    reliability: dict[str, metrics.Values]  # per view and frame; 0 where the view was absent
+    reliability: dict[str, metrics.Values]  # per view and frame; NaN where the view was absent
+    active_frames: int
     milliseconds: float
     megabytes: float
 
@@ -46,7 +49,9 @@ class MethodFigures:
     megabytes: float
     recent_accuracy: Curve
     confusions: list[tuple[int, int, int]]
+    active_frames: int  # whose logits are not the frozen model's
     suggested_alarm: metrics.Alarm | None = None
+    suggested_hysteresis: float | None = None
     alarms: list[metrics.Alarm] = field(default_factory=list)
 
 
@@ -58,31 +63,34 @@ class ViewFigures:
     recent_reliability: Curve
 
 
-def replay(bundle: Bundle, method: str, frames: Sequence[Frame], batch: int) -> Replay:
+def replay(start: Start, frames: Sequence[Frame], batch: int) -> Replay:
     """Take each clip's frames as `pgc run` takes a file's. Only the papers' methods batch."""
-    calibrator = fresh_calibrator(bundle, method, "numpy", {})
+    calibrator = start()
     batch = batch if calibrator.takes_batches else 1
-    answers, scores, seconds = [], [], 0.0
-    reliability: dict[str, metrics.Values] = defaultdict(lambda: np.zeros(len(frames)))
-    for rows in progress(_batches(frames, batch), method):
+    answers, scores, seconds, active = [], [], 0.0, 0
+    reliability: dict[str, metrics.Values] = defaultdict(lambda: np.full(len(frames), np.nan))
+    for rows in progress(_batches(frames, batch), calibrator.method):
         first = frames[rows.start]
         features = {
             view: np.concatenate([x.features[view] for x in frames[rows]])
             for view in first.features
         }
-        start = time.perf_counter()
+        began = time.perf_counter()
         if first.starts_clip:
             calibrator.cut()
         logits = calibrator.step(features, first.novelty)
-        seconds += time.perf_counter() - start
+        seconds += time.perf_counter() - began
+        if not np.array_equal(logits, calibrator.source_logits(features)):
+            active += len(logits)
         answers.append(logits.argmax(axis=1))
         scores.append(softmax(logits).max(axis=1))
         for view, share in calibrator.reliability.items():
-            reliability[view][rows] = share
+            reliability[view][rows] = share if view in features else np.nan
     return Replay(
         np.concatenate(answers),
         np.concatenate(scores, dtype=np.float64),
         dict(reliability),
+        active,
         milliseconds=1e3 * seconds / len(frames),
         megabytes=calibrator.nbytes / 1e6,
     )
@@ -112,31 +120,33 @@ def method_figures(run: Replay, frozen: Replay, stream: Stream) -> MethodFigures
         megabytes=run.megabytes,
         recent_accuracy=metrics.running_mean(hits),
         confusions=metrics.confusions(targets, run.answers),
+        active_frames=run.active_frames,
     )
 
 
 def view_figures(
-    bundle: Bundle, stream: Stream, reliability: dict[str, metrics.Values]
+    heads: Mapping[str, Head], stream: Stream, reliability: dict[str, metrics.Values]
 ) -> dict[str, ViewFigures]:
     figures = {}
-    for view in bundle.manifest.network.views:
+    for view, head in heads.items():
         present = [index for index, frame in enumerate(stream.frames) if view in frame.features]
         if present:
             rows = np.concatenate([stream.frames[index].features[view] for index in present])
-            hits = (rows @ bundle.weight.T + bundle.bias).argmax(axis=1) == stream.targets[present]
+            hits = head(rows).argmax(axis=1) == stream.targets[present]
             shares = reliability.get(view)
+            shares = None if shares is None or np.isnan(shares).all() else shares
             figures[view] = ViewFigures(
                 len(np.unique(stream.clips[present])),
                 100 * float(hits.mean()),
-                None if shares is None else 100 * float(shares[present].mean()),
+                None if shares is None else 100 * float(np.nanmean(shares)),
                 [] if shares is None else metrics.running_mean(shares),
             )
     return figures
 
 
 def background_scores(
-    bundle: Bundle, method: str, stream: Stream, background: list[Frame], batch: int
+    start: Start, stream: Stream, background: list[Frame], batch: int
 ) -> list[metrics.Values]:
     """Return the background's scores, unbroken as at a site: run alone, and after the clips."""
-    runs = (replay(bundle, method, before + background, batch) for before in ([], stream.frames))
+    runs = (replay(start, before + background, batch) for before in ([], stream.frames))
     return [run.scores[-len(background) :] for run in runs]

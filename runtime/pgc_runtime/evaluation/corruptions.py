@@ -1,12 +1,12 @@
 """Common damage to pictures and sound, at severities 1 to 5.
 
-Pictures are (size, size, 3) in [0, 1], as the model sees them. These are our own recipes, so their
-figures do not compare with those on the published corrupted benchmarks.
+Pictures are (height, width, 3) in [0, 1], as the model sees them. These are our own recipes, so
+their figures do not compare with those on the published corrupted benchmarks.
 """
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,15 @@ def _dark(picture: Values, amount: float, rng: Generator) -> Values:
 
 
 def _streaks(picture: Values, amount: float, rng: Generator) -> Values:
-    size = len(picture)
     drops = Image.new("L", (256, 256))
     for x, y, level in rng.uniform((0, -20, 120), (270, 256, 255), (round(500 * amount), 3)):
         ImageDraw.Draw(drops).line((x, y, x - 7, y + 28), int(level), 2)
-    cover = np.asarray(drops.resize((size, size), Image.Resampling.BILINEAR))[..., None] / 255
+    cover = (
+        np.asarray(drops.resize((picture.shape[1], len(picture)), Image.Resampling.BILINEAR))[
+            ..., None
+        ]
+        / 255
+    )
     return (1 - cover) * _fog(picture, 0.3 * amount, rng) + 0.85 * cover
 
 
@@ -80,28 +84,30 @@ def _pixelate(picture: Values, amount: float, rng: Generator) -> Values:
     return _through_pillow(picture, lambda image: image.reduce(factor).resize(image.size, nearest))
 
 
-def _hiss(samples: int, rng: Generator) -> Values:
+def _hiss(samples: int, rate: int, rng: Generator) -> Values:
     return rng.standard_normal(samples)
 
 
-def _rain(samples: int, rng: Generator) -> Values:
-    drops = rng.standard_normal(samples) * (rng.random(samples) < 0.004)
-    splashes = np.convolve(drops, np.exp(-np.arange(80) / 15) * rng.standard_normal(80), "same")
+def _rain(samples: int, rate: int, rng: Generator) -> Values:
+    stretch = rate / SAMPLE_RATE  # so that drops come as often, and last as long, at any rate
+    drops = rng.standard_normal(samples) * (rng.random(samples) < 0.004 / stretch)
+    ages = np.arange(min(round(80 * stretch), samples)) / stretch
+    splashes = np.convolve(drops, np.exp(-ages / 15) * rng.standard_normal(len(ages)), "same")
     return 5 * splashes + coloured_noise(rng, [samples], -0.3)
 
 
-def _wind(samples: int, rng: Generator) -> Values:
-    return coloured_noise(rng, [samples], -1) * np.exp(np.sin(_phase(samples, 0.7, rng)))
+def _wind(samples: int, rate: int, rng: Generator) -> Values:
+    return coloured_noise(rng, [samples], -1) * np.exp(np.sin(_phase(samples, rate, 0.7, rng)))
 
 
-def _engine(samples: int, rng: Generator) -> Values:
-    phase = _phase(samples, rng.uniform(45, 60), rng)
+def _engine(samples: int, rate: int, rng: Generator) -> Values:
+    phase = _phase(samples, rate, rng.uniform(45, 60), rng)
     hum = sum(np.sin(order * phase) / order**0.7 for order in range(1, 40))
     return hum + coloured_noise(rng, [samples], -0.5) * (1 + np.sin(phase / 4))
 
 
-def _phase(samples: int, hertz: float, rng: Generator) -> Values:
-    return 2 * np.pi * (hertz * np.arange(samples) / SAMPLE_RATE + rng.random())
+def _phase(samples: int, rate: int, hertz: float, rng: Generator) -> Values:
+    return 2 * np.pi * (hertz * np.arange(samples) / rate + rng.random())
 
 
 PICTURE_CORRUPTIONS = {
@@ -132,11 +138,26 @@ class Corruption:
             return square
         return _bytes(PICTURE_CORRUPTIONS[self.picture](square / 255, self.severity / 5, rng))
 
-    def of_sound(self, window: Floats, rng: Generator) -> Floats:
+    def of_sound(self, window: Floats, rng: Generator, sample_rate: int = SAMPLE_RATE) -> Floats:
         if self.sound is None:
             return window
-        noise = SOUND_CORRUPTIONS[self.sound](len(window), rng)
+        noise = SOUND_CORRUPTIONS[self.sound](len(window), sample_rate, rng)
         level = max(float(window.std()), QUIETEST_SIGNAL) / 10 ** (
             SIGNAL_TO_NOISE[self.severity - 1] / 20
         )
         return (window + level * noise / noise.std()).clip(-1, 1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class WatchedCorruption(Corruption):
+    """Notes which of "picture" and "sound" it has been given."""
+
+    reached: set[str] = field(default_factory=set)
+
+    def of_picture(self, square: Picture, rng: Generator) -> Picture:
+        self.reached.add("picture")
+        return super().of_picture(square, rng)
+
+    def of_sound(self, window: Floats, rng: Generator, sample_rate: int = SAMPLE_RATE) -> Floats:
+        self.reached.add("sound")
+        return super().of_sound(window, rng, sample_rate)

@@ -1,14 +1,18 @@
 """One evaluation, from its settings to its figures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
 from importlib.metadata import version
+from os.path import exists
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgc_core import METHODS, InputError, MemoryLimitError
+from pgc_core import METHODS, Calibrator, InputError, MemoryLimitError, load_calibrator
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.labels import label_key, read_labels
 from pgc_runtime.bundle.manifest import Manifest
@@ -16,13 +20,16 @@ from pgc_runtime.bundle.parity import verify_once
 from pgc_runtime.engines import open_engine
 from pgc_runtime.engines.onnx_runtime import usable_cores
 from pgc_runtime.evaluation import compare, metrics
-from pgc_runtime.evaluation.corruptions import Corruption
+from pgc_runtime.evaluation.corruptions import Corruption, WatchedCorruption
 from pgc_runtime.evaluation.features import Extractor, Frame
-from pgc_runtime.evaluation.labelled import Clip, paired, read_clips
+from pgc_runtime.evaluation.labelled import Clip, labels_of, paired, read_clips
 from pgc_runtime.evaluation.orders import Indices, arrange
+from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media
 
 FROZEN = "source"
+STATE = "state"  # the method that starts from a state file
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Settings:
     false_alarms: float
     device: str | None
     threads: int | None
+    state: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,9 @@ class Evaluation:
     methods: dict[str, compare.MethodFigures]
     skipped_methods: dict[str, str]
     views: dict[str, compare.ViewFigures]
+    absent_views: list[str]
     unreadable: list[str]
+    state_method: str | None
 
 
 def evaluate(settings: Settings) -> Evaluation:
@@ -63,59 +73,103 @@ def evaluate(settings: Settings) -> Evaluation:
     names = list(dict.fromkeys([FROZEN, *(settings.methods or METHODS)]))
     if unknown := set(names) - METHODS.keys():
         raise InputError(f"there is no method {min(unknown)!r}; choose from {', '.join(METHODS)}")
-    if settings.corruption.sound and not manifest.network.filterbank:
+    if settings.corruption.sound and not manifest.network.window_samples:
         raise InputError(f"{settings.bundle} does not hear; leave out --corrupt-sound")
-    rng = np.random.default_rng(settings.seed)
+    if settings.corruption.picture and not manifest.network.sees:
+        raise InputError(f"{settings.bundle} does not see; leave out --corrupt-picture")
+    starts: dict[str, compare.Start] = {
+        name: partial(fresh_calibrator, bundle, name, "numpy", {}) for name in names
+    }
+    labels, state_method = manifest.labels, None
+    if settings.state:
+        starts[STATE] = partial(_resumed, bundle, settings.state)
+        resumed = starts[STATE]()
+        labels, state_method = list(resumed.labels), resumed.method
+        del resumed
     with threadpool_limits(1, "blas"):
-        stream, background, unreadable = _extract(bundle, settings, rng)
+        stream, background, unreadable = _extract(bundle, labels, settings)
         replays, methods, skipped = {}, {}, {}
-        for name in names:
+        for name, start in starts.items():
             try:
-                replays[name] = compare.replay(bundle, name, stream.frames, settings.batch)
+                run = replays[name] = compare.replay(start, stream.frames, settings.batch)
             except MemoryLimitError as error:
                 skipped[name] = str(error)
                 continue
-            figures = compare.method_figures(replays[name], replays[FROZEN], stream)
-            if background:  # replayed apart, so that the other figures do not depend on it
-                run = replays[name]
-                quiet = compare.background_scores(bundle, name, stream, background, settings.batch)
+            figures = methods[name] = compare.method_figures(run, replays[FROZEN], stream)
+            if len(background) >= metrics.background_needed(settings.false_alarms):
+                # Replayed apart, so that the other figures do not depend on it.
+                quiet = compare.background_scores(start, stream, background, settings.batch)
                 figures.suggested_alarm, figures.alarms = metrics.alarms(
                     run.answers == stream.targets, run.scores, quiet, settings.false_alarms
                 )
-            methods[name] = figures
-    reliability = next((run.reliability for run in replays.values() if run.reliability), {})
+                if alarm := figures.suggested_alarm:
+                    figures.suggested_hysteresis = metrics.hysteresis(alarm.threshold, quiet)
+    reliability = next((x.reliability for x in reversed(replays.values()) if x.reliability), {})
+    views = compare.view_figures(starts[FROZEN]().heads, stream, reliability)
     return Evaluation(
         version("pgc-edge"),
         settings,
         manifest.model_id,
         manifest.precision,
-        manifest.labels,
+        labels,
         len(np.unique(stream.clips)),
         len(stream.frames),
         len(background),
         methods,
         skipped,
-        compare.view_figures(bundle, stream, reliability),
+        views,
+        [view for view in manifest.network.views if view not in views],
         unreadable,
+        state_method,
     )
 
 
+def _resumed(bundle: Bundle, state: Path) -> Calibrator[Any]:
+    """It takes no lock and writes nothing, so it works beside a run."""
+    stored = load_calibrator(state)
+    return continued(state, stored, fresh_calibrator(bundle, stored.method, "numpy", {}))
+
+
+class _Paths(Sequence[tuple[Path, ...]]):
+    def __init__(self, clips: Sequence[Clip]) -> None:
+        self._clips = clips
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._clips[index].paths
+
+
 def _extract(
-    bundle: Bundle, settings: Settings, rng: np.random.Generator
+    bundle: Bundle, labels: Sequence[str], settings: Settings
 ) -> tuple[compare.Stream, list[Frame], list[str]]:
     """Return the labelled stream, the background's frames, and why some clips are in neither."""
     clips = read_clips(settings.data)
-    targets = _targets(clips, bundle.manifest, settings.labels)
+    targets = _targets(labels_of(clips), labels, bundle.manifest, settings.labels)
+    if not any(exists(path) for clip in clips for path in clip.paths):  # noqa: PTH110 - never raises
+        raise InputError(
+            f"none of the {len(clips)} clips can be used: {clips[0].paths[0]} does not exist; "
+            "give paths from the list's folder"
+        )
     quiet_clips = paired(find_media(settings.background)) if settings.background else []
     # One clip a thread keeps the cores busier than one graph on all of them.
     engine = open_engine(bundle, settings.device, threads=1)
     verify_once(bundle, engine)
     workers = settings.threads or usable_cores()
-    extract = Extractor(bundle.manifest, engine, workers, settings.corruption, settings.seed)
-    found = extract([clip.paths for clip in clips], "Extracting features")
+    damage = WatchedCorruption(*astuple(settings.corruption))
+    extract = Extractor(bundle.manifest, engine, workers, damage, settings.seed)
+    found = extract(_Paths(clips), "Extracting features")
     readable = np.flatnonzero([bool(frames) for frames in found])
     if not len(readable):
         raise InputError(f"none of the {len(clips)} clips can be used: {extract.unreadable[0]}")
+    for sensor, name in (("picture", damage.picture), ("sound", damage.sound)):
+        if name and sensor not in damage.reached:
+            raise InputError(
+                f"no clip in {settings.data} has any {sensor} to put {name} on; "
+                f"leave out --corrupt-{sensor}"
+            )
+    rng = np.random.default_rng(settings.seed)
     order = readable[arrange(targets[readable], settings.order, rng)]
     background = [x for frames in extract(quiet_clips, "Background") for x in frames]
     if quiet_clips and not background:
@@ -126,27 +180,42 @@ def _extract(
     return stream, background, extract.unreadable
 
 
-def _targets(clips: Sequence[Clip], manifest: Manifest, label_file: Path | None) -> Indices:
+def _targets(
+    given: Sequence[str], labels: Sequence[str], manifest: Manifest, label_file: Path | None
+) -> Indices:
     """Find each clip's class by its name or its `mid`; failing that, by a name spelled loosely."""
-    known = [*enumerate(manifest.label_ids), *enumerate(manifest.labels)]
+    namings: list[Iterable[tuple[int, str]]] = [enumerate(labels), enumerate(manifest.label_ids)]
     if label_file:
-        labels = read_labels(label_file)
-        if len(labels) != len(manifest.labels):
+        listed = read_labels(label_file)
+        if len(listed) != len(manifest.labels):
             raise InputError(
-                f"{label_file} has {len(labels)} labels, but the bundle has "
+                f"{label_file} has {len(listed)} labels, but the bundle has "
                 f"{len(manifest.labels)}; give the list that the model was trained with"
             )
         places = {label_key(name): index for index, name in enumerate(manifest.labels)}
-        by_name = [places.get(label_key(label.name), -1) for label in labels]
-        same_names = sorted(by_name) == list(range(len(labels)))
-        rows = zip(by_name if same_names else range(len(labels)), labels, strict=True)
-        known += [(index, name) for index, label in rows for name in (label.name, label.mid)]
-    exact = {name: index for index, name in known}
-    loose = {label_key(name): index for index, name in known}
-    targets = [exact.get(clip.label, loose.get(label_key(clip.label), -1)) for clip in clips]
-    if strangers := sorted({x.label for x, i in zip(clips, targets, strict=True) if i < 0}):
+        by_name = [places.get(label_key(label.name), -1) for label in listed]
+        rows = by_name if sorted(by_name) == list(range(len(listed))) else range(len(listed))
+        namings[:0] = (
+            zip(rows, [label.mid for label in listed], strict=True),
+            zip(rows, [label.name for label in listed], strict=True),
+        )
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for naming in map(list, reversed(namings)):  # the first wins
+        for known, key in ((exact, str), (loose, label_key)):
+            classes = defaultdict(list)
+            for index, name in naming:
+                classes[key(name)].append(index)
+            known |= classes
+    matches = {name: exact.get(name) or loose.get(label_key(name), []) for name in set(given)}
+    if strangers := sorted(name for name, found in matches.items() if not found):
         raise InputError(
             f"the bundle has no label {', '.join(map(repr, strangers[:3]))} ({len(strangers)} "
             "unknown in all); rename them, give --labels the list of mids, or use --background"
         )
-    return np.array(targets)
+    if shared := sorted(name for name, found in matches.items() if len(found) > 1):
+        raise InputError(
+            f"several of the bundle's classes are called {shared[0]!r}; "
+            "label those clips by their mid, or give --labels a list with distinct names"
+        )
+    return np.array([matches[name][0] for name in given])

@@ -1,5 +1,6 @@
 """Figures from a method's answers. Shares are in percent."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from pgc_runtime.evaluation.orders import Indices
 Values = NDArray[Any]
 BINS = 10
 CURVE_POINTS = 100
+WIDEST_HYSTERESIS = 0.3  # the default of pgc run
 
 
 def calibration_error(hits: Values, scores: Values) -> float:
@@ -20,11 +22,15 @@ def calibration_error(hits: Values, scores: Values) -> float:
     return 100 * float(np.abs(np.bincount(bins, hits - scores)).sum() / len(hits))
 
 
-def running_mean(values: Values) -> list[tuple[int, float]]:
-    """Return (frames seen, mean over the last tenth of the stream) at evenly spaced frames."""
+def running_mean(values: Values) -> list[tuple[int, float | None]]:
+    """Return (frames seen, mean over the last tenth of the stream) at evenly spaced frames.
+
+    A NaN is no value, and a stretch with none has no mean.
+    """
     span = min(max(len(values) // 10, 20), len(values))
     ends = np.unique(np.linspace(span, len(values), CURVE_POINTS).astype(int))
-    return [(int(end), 100 * float(values[end - span : end].mean())) for end in ends]
+    recent = ((int(end), values[end - span : end]) for end in ends)
+    return [(end, None if np.isnan(x).all() else 100 * float(np.nanmean(x))) for end, x in recent]
 
 
 def gain_margin(hits: Values, frozen_hits: Values, clips: Indices) -> float:
@@ -64,6 +70,25 @@ def alarms(
     ranked = np.sort(backgrounds)[:, ::-1].max(axis=0)
     loudest_refused = ranked[min(int(allowed / 100 * len(ranked)), len(ranked) - 1)]
     threshold = (np.floor(float(loudest_refused) * 1e4) + 1) / 1e4  # a number that can be typed
-    every = np.concatenate([scores, *backgrounds])
-    curve = [at(x) for x in np.unique(np.quantile(every, np.linspace(0, 1, CURVE_POINTS)))]
+    # Ranks spaced by ratio, since rare false alarms are what matters.
+    passed = ranked[np.geomspace(1, len(ranked), CURVE_POINTS).round().astype(int) - 1]
+    curve = [at(x) for x in np.unique([0, *np.nextafter(passed, np.inf)])]
     return at(threshold) if threshold <= 1 else None, curve
+
+
+def background_needed(allowed: float) -> int:
+    """Return the fewest frames in which one false alarm is within `allowed` percent, or 1%."""
+    return math.ceil(round(100 / (allowed or 1), 6))
+
+
+def upper_bound(share: float, count: int) -> float:
+    """Return Wilson's one-sided 95% bound on a percentage of `count` independent frames."""
+    rate, pull = share / 100, 1.645**2 / count
+    reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return 100 * (rate + pull / 2 + reach) / (1 + pull)
+
+
+def hysteresis(threshold: float, backgrounds: Sequence[Values]) -> float:
+    """An event should end at the background's usual score, and never need a score of zero."""
+    usual = max(float(np.median(x)) for x in backgrounds)
+    return math.floor(1e4 * max(min(WIDEST_HYSTERESIS, threshold / 2, threshold - usual), 0)) / 1e4

@@ -7,8 +7,6 @@ from typing import Any
 
 import matplotlib
 
-from pgc_runtime.cli.terminal import printable
-
 LONGEST_LABEL = 24
 
 
@@ -28,4 +26,6 @@ def plot_style() -> Iterator[None]:
 
 
 def short(label: str) -> str:
-    return printable(label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…")
+    """Long labels often differ only at one end, so both ends stay."""
+    text, half = label if label.isprintable() else repr(label)[1:-1], LONGEST_LABEL // 2
+    return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
