@@ -14,7 +14,7 @@ import msgspec
 
 from pgc_core import InputError
 from pgc_runtime.bundle.labels import CLASS_HEADINGS
-from pgc_runtime.media.files import PICTURE_SUFFIXES, SOUND_SUFFIXES, find_media, natural_order
+from pgc_runtime.media.folders import PICTURE_SUFFIXES, SOUND_SUFFIXES, find_media, natural_order
 from pgc_runtime.tables import headers, read_json, read_text, rows_under
 
 log = logging.getLogger(__name__)
