@@ -110,13 +110,15 @@ def test_numbered_lines_go_by_their_numbers(tmp_path, style):
         ("a.txt", "1_dog\n0_cat\n2_fox"),
         ("a.txt", "{1: 'dog',\n 0: 'cat',\n 2: 'fox'}"),
         ("a.yaml", "path: data\nnc: 3\nnames:\n  1: dog\n  0: cat\n  2: fox\n"),
+        ("a.csv", 'sep=,\ncat\n""\ndog\nfox'),
+        ("a.txt", "```text\ncat\ndog\nfox\n```"),
         ("a.json", '["cat", "dog", "fox"]'),
         ("a.json", '{"dog": 1, "cat": 0, "fox": 2}'),
         ("a.json", '{"1": ["n1", "dog"], "0": ["n0", "cat"], "2": ["n2", "fox"]}'),
         ("a.json", '{"size": 3, "id2label": {"1": "dog", "0": "cat", "2": "fox"}}'),
     ],
 )
-def test_other_ways_to_number_labels(tmp_path, name, text):
+def test_other_ways_to_write_labels(tmp_path, name, text):
     assert names_in(tmp_path, text, name) == ["cat", "dog", "fox"]
 
 
@@ -154,6 +156,8 @@ def test_names_that_only_look_like_numbers_or_headings_stay(tmp_path, name, name
         ("2 b\n1 a\nc\n0 d", "line 3 has no number"),
         ("2 dogs\n1 cat", "may be counts"),
         ("Things at the door\nlabel\ncat\ndog", "line 2: 'label' may be a heading"),
+        ("box,red\nlabel,blue\ncap,red", "line 2: 'label' may be a heading"),
+        ('"big\ndog"\ncat', "close its quotes"),
         ("id,name\n7,a\n3,b", "no gap"),
     ],
 )
@@ -168,6 +172,10 @@ def test_the_benchmarks_label_files(tmp_path):
     text = "index,mid,display_name\n0,vgg_0,male speech_ man speaking\n1,vgg_1,guinea_pig"
     assert names_in(tmp_path, text) == ["male speech, man speaking", "guinea_pig"]
     assert len({label_key(f"male speech{x}man") for x in ("_ ", ", ", ",_", "_")}) == 1
+
+
+def test_a_class_number_is_the_same_as_a_float():
+    assert label_key("7.0") == label_key("7") != label_key("7.05")
 
 
 def files_in(listing):

@@ -35,6 +35,7 @@ COLUMNS = {
 }
 EVERYDAY_HEADINGS = ("name", "label", "class", "category")  # which a model may well have as labels
 FILLED_LINE = re.compile(rf"[^\s{SEPARATORS}].*")
+NO_LABEL = re.compile(r'[{}]|""|```\w*|sep=.')  # lines that tools put around a list
 JSON_EXAMPLE = '["cat", "dog"] or {"0": "cat", "1": "dog"}'
 
 
@@ -46,9 +47,8 @@ class Label:
 
 def label_key(name: str) -> str:
     """Make one name equal however it is capitalised, spaced or composed, as in a folder's name."""
-    return " ".join(
-        re.sub(r"_|,(?=[\s_])", " ", unicodedata.normalize("NFKC", name).casefold()).split()
-    )
+    words = re.sub(r"_|,(?=[\s_])", " ", unicodedata.normalize("NFKC", name).casefold()).split()
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(words))  # as pandas writes a class number
 
 
 def read_labels(path: Path) -> list[Label]:
@@ -92,20 +92,25 @@ def _is_table(path: Path) -> bool:
 
 def _header(path: Path, text: str) -> Header | None:
     """Find a header of two or more columns. A line such as `tag, label` in a list is not one."""
-    for required in (["index", "name"], ["index", "mid"], ["name"]):
-        for header in headers(path, text, COLUMNS, required):
-            if len(required) > 1:
-                return header
-            below = [x.rstrip(" " + SEPARATORS) for x in text.split("\n")[header.line :]]
-            parted = [header.separator in line for line in below if line]
-            is_wide = any(header.headings[1:])
-            if (
-                is_wide
-                and parted
-                and (sum(parted) > len(parted) / 2 if _is_table(path) else all(parted))
-            ):
-                return header
+    for required in (["index", "name"], ["index", "mid"]):
+        if header := next(headers(path, text, COLUMNS, required), None):
+            return header
+    for header in (x for x in headers(path, text, COLUMNS, ["name"]) if any(x.headings[1:])):
+        lines = [x.rstrip(" " + SEPARATORS) for x in text.split("\n")]
+        parted = [header.separator in line for line in lines[header.line :] if line]
+        if parted and (sum(parted) > len(parted) / 2 if _is_table(path) else all(parted)):
+            above = lines[header.line - 2] if header.line > 1 else ""
+            heading = header.headings[header.places["name"]]
+            if header.separator in above and above[0] != "#" and heading in EVERYDAY_HEADINGS:
+                raise _heading_or_label(path, header.line, heading)
+            return header
     return None
+
+
+def _heading_or_label(path: Path, line: int, word: str) -> InputError:
+    return InputError(
+        f"{path}, line {line}: {word!r} may be a heading or a label; put a heading on line 1"
+    )
 
 
 def _table_rows(path: Path, text: str, header: Header) -> list[Row]:
@@ -130,20 +135,23 @@ def _list_rows(path: Path, text: str) -> list[Row]:
     lines = {
         number: line.strip()
         for number, line in enumerate(text.split("\n"), 1)
-        if FILLED_LINE.search(line) and line.strip() not in ("{", "}")
+        if FILLED_LINE.search(line) and not NO_LABEL.fullmatch(line.strip())
     }
-    if _is_table(path):  # a spreadsheet quotes the names that hold commas
-        try:
-            lines = {
-                n: ",".join(next(csv.reader([x]))).strip(" " + SEPARATORS) for n, x in lines.items()
-            }
-        except csv.Error as error:
-            raise _too_many(path) from error
-    if any(len(line) > LONGEST_LABEL for line in lines.values()):
-        raise _too_many(path)
+    for number, line in lines.items():
+        if len(line) > LONGEST_LABEL:
+            raise _too_many(path)
+        if _is_table(path):  # a spreadsheet quotes the names that hold commas
+            if line.startswith('"') and line.count('"') % 2:
+                raise InputError(f"{path}, line {number}: a name is cut short; close its quotes")
+            lines[number] = ",".join(next(csv.reader([line]))).strip(" " + SEPARATORS)
     start = _first_line(path, lines)
     lines = {number: line for number, line in lines.items() if number >= start}
-    return numbered(path, lines) or [Row(number, {"name": x}) for number, x in lines.items()]
+    if rows := numbered(path, lines):
+        return rows
+    first, *others = lines or [0]
+    if len(others) > 1 and others[0] > first + 1 and others[-1] - others[0] < len(others):
+        log.info(f"{path}: took {lines[first]!r} for a label; if it is a title, remove it")
+    return [Row(number, {"name": line}) for number, line in lines.items()]
 
 
 def _first_line(path: Path, lines: dict[int, str]) -> int:
@@ -163,10 +171,7 @@ def _first_line(path: Path, lines: dict[int, str]) -> int:
                 return number + 1
             longest = max((len(x.split()) for n, x in lines.items() if n > number), default=99)
             if all(len(title.split()) > max(longest, 2) for title in above):
-                raise InputError(
-                    f"{path}, line {number}: {line!r} may be a heading or a label; "
-                    "make the heading the first line"
-                )
+                raise _heading_or_label(path, number, line)
             break
         else:
             above.append(line)

@@ -162,10 +162,16 @@ def _camera(devices: Path = Path("/dev")) -> Finding:
 def _microphone() -> Finding:
     if not find_spec("sounddevice"):
         return Finding(ABSENT, install_hint("sounddevice"))
+    from pgc_runtime.live.devices import load_sounddevice
+
     try:
-        devices = require("sounddevice").query_devices()
+        sounddevice = load_sounddevice()
     except DeviceError as error:
         return Finding(BROKEN, f"{error.__cause__}; run sudo apt install libportaudio2")
+    try:
+        devices = sounddevice.query_devices()
+    except sounddevice.PortAudioError:
+        return Finding(ABSENT, "PortAudio cannot start; start PulseAudio or PipeWire")
     names = [f"{x['index']} {x['name']}" for x in devices if x["max_input_channels"]]
     if not names:
         return Finding(ABSENT, "none found; plug one in, and check that you are in the audio group")
