@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# A pair that belongs together, as timm imports both. Any from torch 2.9 on works: make TORCH=
+# A pair that belongs together, as timm imports both. For the newest: make TORCH=torch
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
 PYTEST ?= pytest
@@ -19,7 +19,8 @@ test: $(INSTALLED)
 test-full: $(INSTALLED)
 	$(BIN)/pytest -m ""
 
-# In an environment that has the extras export,dev,cuda: make test-gpu PYTEST=path/to/pytest
+# In an environment that has the extras export,dev,cuda or export,dev,cpu,tensorrt:
+# make test-gpu PYTEST=path/to/pytest
 test-gpu:
 	$(PYTEST) -m gpu
 
