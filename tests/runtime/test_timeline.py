@@ -4,6 +4,7 @@ Second n of a recording shows grey level 8 n and sounds a tone of 300 + 100 n Hz
 """
 
 import io
+import itertools
 import random
 
 import av
@@ -12,8 +13,9 @@ import pytest
 
 from clips import write_clip
 from pgc_core import InputError
-from pgc_runtime.media import read_moments
+from pgc_runtime.media import Fit, read_moments
 from pgc_runtime.media.timeline import Heard, Seen, Timeline
+from pgc_runtime.sensors.region import Region
 
 WINDOW = 8000
 ALL = list(range(20))
@@ -111,6 +113,41 @@ def test_parts_on_any_clocks_follow_each_other(tmp_path, caplog, starts):
     assert "timestamps jump" in caplog.text
 
 
+def test_joined_parts_may_number_their_tracks_differently(tmp_path):
+    parts = [
+        record(tmp_path / f"{x}.ts", ALL[x : x + 10], options={"mpegts_start_pid": str(256 + x)})
+        for x in (0, 10)
+    ]
+    assert read(joined(tmp_path / "all.ts", *parts)) == WHOLE
+
+
+@pytest.mark.parametrize("mute", [0, 5, 15])
+def test_a_joined_part_may_have_no_sound(tmp_path, mute):
+    parts = [
+        record(tmp_path / f"{x}.ts", ALL[x : x + 5], audio_codec=None if x == mute else "aac")
+        for x in range(0, 20, 5)
+    ]
+    heard = at_their_times(ALL[:mute] + ALL[mute + 5 :])
+    assert read(joined(tmp_path / "all.ts", *parts)) == (at_their_times(), heard)
+
+
+def test_a_region_in_pixels_follows_a_picture_that_changes_size(tmp_path):
+    picture = np.zeros((128, 128, 3), np.uint8)
+    picture[64:, 64:] = 200
+    parts = [
+        write_clip(
+            tmp_path / f"{step}.ts",
+            [(x / 25, picture[::step, ::step]) for x in range(50)],
+            video_codec="libx264",
+            pixel_format="yuv420p",
+        )
+        for step in (1, 2)
+    ]
+    fit = Fit(region=Region(64, 64, 64, 64))
+    found = read_moments(joined(tmp_path / "all.ts", *parts), None, fit=fit)
+    assert [(len(x.image), x.image.mean() > 190) for x in found] == [(64, 1)] * 2 + [(32, 1)] * 2
+
+
 def test_chained_ogg_files(tmp_path):
     codecs = {"video_codec": None, "audio_codec": "libopus"}
     parts = [record(tmp_path / f"{x}.ogg", ALL[x : x + 10], **codecs) for x in (0, 10)]
@@ -147,6 +184,28 @@ def test_a_jump_of_either_track_is_undone(clean, tmp_path, name, shift):
 def test_a_jump_of_the_only_track_is_undone(clean, tmp_path, name, kind):
     path = restamped(clean, tmp_path / name, SHIFTS["both jump"], [kind])
     assert read(path)[kind == "audio"] == at_their_times()
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mp4"])
+@pytest.mark.parametrize("first", range(101, 105))
+def test_a_jump_among_frames_that_are_out_of_order(clean, tmp_path, name, first):
+    numbers = itertools.count()
+    path = restamped(clean, tmp_path / name, lambda *_: 777 * (next(numbers) >= first), ["video"])
+    found = list(read_moments(path, None, 0.1))
+    assert [round((np.median(x.image) - 1) / 8) for x in found] == sorted(ALL * 10)
+
+
+def test_joined_parts_of_few_pictures_keep_their_length(tmp_path):
+    pictures = [(x / 2, np.full((64, 64, 3), 8 * (x // 2) + 1, np.uint8)) for x in range(10)]
+    part = write_clip(tmp_path / "a.ts", pictures, video_codec="libx264", pixel_format="yuv420p")
+    assert read(joined(tmp_path / "all.ts", *[part] * 6))[0] == dict(enumerate(ALL[:5] * 6))
+
+
+def test_what_follows_zeroed_pages_of_ogg_keeps_its_time(tmp_path):
+    path = record(tmp_path / "a.ogg", video_codec=None, audio_codec="libopus")
+    data, size = path.read_bytes(), path.stat().st_size // 5
+    path.write_bytes(data[:size] + bytes(size) + data[2 * size :])
+    assert at_their_times(ALL[11:]).items() <= read(path)[1].items()
 
 
 def test_a_clock_that_wraps(clean, tmp_path):

@@ -1,6 +1,7 @@
 """What a video or sound file really holds, from its packets rather than its header."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,13 @@ from pgc_core import InputError
 from pgc_runtime.limits import MOST_DAYS, LimitError, check_pixels
 from pgc_runtime.media.clock import Run, Stamps
 from pgc_runtime.media.timeline import ANY_TAGS as ANY_TAGS
-from pgc_runtime.media.timeline import Plan, chosen_streams, clock_for, readable_packets
+from pgc_runtime.media.timeline import (
+    Plan,
+    chosen_streams,
+    clock_for,
+    is_joinable,
+    readable_packets,
+)
 from pgc_runtime.media.timeline import open_container as open_container
 
 # Other formats' lengths are guesses from the bit rate, which say nothing about truncation.
@@ -52,46 +59,65 @@ def survey(path: Path) -> Survey:
     """Walk the packets without decoding them."""
     with open_container(path) as container:
         check_format(container)
-        tracks = chosen_streams(container)
-        chosen = [x for x in tracks.values() if x.codec_context]
-        for x in chosen:
-            if isinstance(x, av.VideoStream):
-                check_pixels(x.codec_context.width, x.codec_context.height)
-        # Every stream counts toward the stated length, subtitles included.
-        stamps = {x.index: Stamps(x) for x in container.streams}
-        kinds = {x.index: x.type for x in chosen}
-        runs: list[Run] = []
-        last_of_any, key_frames, packets, ends_mid_packet = -math.inf, 0, 0, False
-        for packet in readable_packets(container, list(container.streams)):
-            index = packet.stream_index
-            track, packets = stamps[index], packets + 1
-            if (run := track.read(packet)) and index in kinds:
-                runs.append(run)
-            last_of_any = max(last_of_any, track.stated_end)
-            ends_mid_packet |= packet.is_corrupt
-            key_frames += kinds.get(index) == "video" and packet.is_keyframe and bool(packet.pts)
-        if not runs:
+        walk, tracks = _Walk(container), chosen_streams(container)
+        streams = [x for track in tracks.values() for x in walk.parts_of(track)]
+        if not streams:
             raise InputError(
                 "it holds no sound or pictures that FFmpeg decodes; copy or convert it again"
             )
-        clock_for(container, is_live=False).place_all(runs)
-        plan: Plan = {
-            x.type: own for x in chosen if (own := [run for run in runs if run.kind == x.type])
-        }
-        found: dict[str, Stream] = {x.type: x for x in chosen if x.type in plan}
-        first = min(_shown_from(x, plan[kind][0]) for kind, x in found.items())
-        last = max(stamps[x.index].stated_end + plan[kind][-1].offset for kind, x in found.items())
-        is_short = _is_shorter_than_stated(container, last_of_any - min(first, 0))
+        for x in streams:
+            if isinstance(x, av.VideoStream):
+                check_pixels(x.codec_context.width, x.codec_context.height)
+        plan = {x.index: walk.runs[x.index] for x in streams}
+        clock_for(container, is_live=False).place_all([x for runs in plan.values() for x in runs])
+        first = min(_shown_from(x, plan[x.index][0]) for x in streams)
+        last = max(walk.stamps[index].stated_end + runs[-1].offset for index, runs in plan.items())
+        is_short = _is_shorter_than_stated(container, walk.end - min(first, 0))
         is_fragmented = False
         if _format_name(container) == "mov":
-            is_short |= ends_mid_packet
-            is_fragmented = packets > sum(x.frames for x in container.streams)
-        audio, video = (found[kind].index if kind in found else None for kind in ("audio", "video"))
+            is_short |= walk.has_partial_packet
+            is_fragmented = walk.packets > sum(x.frames for x in container.streams)
+        audio, video = (
+            next((x.index for x in streams if x.type == kind), None) for kind in ("audio", "video")
+        )
     if last - first > MOST_DAYS * 86_400:
         raise LimitError(f"its timestamps span over {MOST_DAYS} days; split it")
     is_short |= _riff_is_cut_short(path)
     flaws = is_short and not is_fragmented, is_short and is_fragmented
+    key_frames = 0 if video is None else walk.key_frames[video]
     return Survey(audio, video, set(tracks), first, last - first, plan, key_frames, *flaws)
+
+
+class _Walk:
+    """One pass over every stream, as subtitles too count toward the stated length."""
+
+    def __init__(self, container: InputContainer) -> None:
+        self._container = container
+        self.stamps = {x.index: Stamps(x) for x in container.streams}
+        self.runs: dict[int, list[Run]] = defaultdict(list)
+        self.key_frames: Counter[int] = Counter()
+        self.end, self.packets, self.has_partial_packet = -math.inf, 0, False
+        for packet in readable_packets(container, list(container.streams)):
+            index = packet.stream_index
+            stamps = self.stamps[index]
+            if run := stamps.read(packet):
+                run.first_packet = self.packets
+                self.runs[index].append(run)
+            self.packets += 1
+            self.end = max(self.end, stamps.stated_end)
+            self.has_partial_packet |= packet.is_corrupt
+            self.key_frames[index] += packet.is_keyframe and packet.pts is not None
+
+    def parts_of(self, track: Stream) -> list[Stream]:
+        """Return in order the streams that can be decoded, since joined parts may renumber one."""
+        others = [x for x in self._container.streams if x.type == track.type]
+        parts: list[Stream] = []
+        for stream in [track, *others] if is_joinable(self._container) else [track]:
+            if stream.codec_context and stream.index in self.runs:
+                own, *taken = (self.stamps[x.index] for x in (stream, *parts))
+                if all(own.precedes(x) or x.precedes(own) for x in taken):
+                    parts.append(stream)
+        return sorted(parts, key=lambda x: self.runs[x.index][0].first_packet)
 
 
 def _format_name(container: InputContainer) -> str:

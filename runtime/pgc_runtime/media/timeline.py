@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pgc_runtime.limits import check_channels, check_pixels
 from pgc_runtime.media.clock import GAP, Clock, Run, Stamps
 from pgc_runtime.media.fitting import WHOLE, Fit
-from pgc_runtime.media.frames import channels_of, upright
+from pgc_runtime.media.frames import channels_of, orientation_of, square_size, upright
 from pgc_runtime.sensors.picture import Picture
 
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
@@ -26,7 +26,7 @@ JITTER = 0.02  # seconds by which sound may stray from its timestamps before it 
 MOST_BAD_READS = 10_000  # in a row; in MPEG-TS each passes over 64 kB
 NOUNS = {"video": "picture", "audio": "sound"}
 
-Plan = Mapping[str, Sequence[Run]]  # a file's runs of each kind, already placed
+Plan = Mapping[int, Sequence[Run]]  # a file's runs, already placed, by the stream's number
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Seen:
 
     def following(self, fit: Fit) -> Fit:
         """Return a fit that keeps the same part of the scene if later pictures change size."""
-        return fit
+        size = orientation_of(self.frame).turned(square_size(self.frame, self.pixel_aspect))
+        return replace(fit, region=fit.region.in_fractions(size[1], size[0]))
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,13 @@ def chosen_streams(container: InputContainer) -> dict[str, Stream]:
     return {streams[0].type: max(streams, key=rank) for streams in kinds if streams}
 
 
+def is_joinable(container: InputContainer) -> bool:
+    """Whether the format is made to be cut and joined, as MPEG-TS is."""
+    return bool(Flags(container.format.flags) & Flags.ts_discont)
+
+
 def clock_for(container: InputContainer, is_live: bool) -> Clock:
-    # Formats that are made to be cut and joined never rest on a picture.
-    return Clock(not Flags(container.format.flags) & Flags.ts_discont, is_live)
+    return Clock(may_rest=not is_joinable(container), is_live=is_live)
 
 
 def readable_packets(
@@ -129,7 +134,7 @@ class Timeline:
     ) -> None:
         self._container, self._report = container, report
         self._clock = clock_for(container, is_live=True)
-        self._plan = {kind: iter(runs) for kind, runs in (plan or {}).items()}
+        self._plan = {index: iter(runs) for index, runs in (plan or {}).items()}
         self.streams: dict[str, Stream] = {}
         for kind, stream in chosen_streams(container).items():
             if not (pictures if kind == "video" else sound):
@@ -140,7 +145,12 @@ class Timeline:
                 )
             else:
                 self.streams[kind] = stream
-        self._tracks = {x.index: _Track(x, report, plan is None) for x in self.streams.values()}
+        self._read = list(self.streams.values())
+        if plan is not None:
+            planned = (container.streams[index] for index in plan)
+            self._read = [x for x in planned if x.type in self.streams]
+            self.streams = {x.type: x for x in reversed(self._read)}
+        self._tracks = {x.index: _Track(x, report, plan is None) for x in self._read}
 
     def __iter__(self) -> Iterator[Seen | Heard]:
         for packet in self.packets():
@@ -149,10 +159,10 @@ class Timeline:
 
     def packets(self) -> Iterator["av.Packet[Any]"]:
         """Yield the packets with their timestamps repaired."""
-        for packet in readable_packets(self._container, list(self.streams.values())):
+        for packet in readable_packets(self._container, self._read):
             track = self._tracks[packet.stream_index]
             if run := track.stamps.read(packet):
-                if planned := next(self._plan.get(run.kind, iter(())), None):
+                if planned := next(self._plan.get(packet.stream_index, iter(())), None):
                     run.offset, run.lost, run.jump = planned.offset, planned.lost, planned.jump
                 else:
                     self._clock.place(run)
@@ -181,7 +191,7 @@ class _Track:
         self._first_aspect = getattr(self._codec, "sample_aspect_ratio", None)
         self._ticks = 0  # added to each stamp
         self._end = -math.inf  # of the last frame
-        self._resumptions: deque[float] = deque()  # after pictures that are missing
+        self._gaps: deque[float] = deque()  # where they begin, if no picture has come since
         self._bad_since: float | None = None
         self._has_failed = self._was_corrupt = False
 
@@ -191,7 +201,7 @@ class _Track:
         if abs(run.jump) > GAP:
             self._say("jump", time, f"the {noun}'s timestamps jump by {run.jump:+.1f} s")
         if run.lost:
-            self._resumptions += [time] * (self._kind == "video")
+            self._gaps += [time - run.lost] * (self._kind == "video")
             self._say("gap", time - run.lost, f"{run.lost:.1f} s of the {noun} are missing")
 
     def restamp(self, packet: "av.Packet[Any]") -> None:
@@ -238,9 +248,9 @@ class _Track:
         duration = (frame.duration or 0) * self.stamps.tick or self.stamps.duration
         time = self._time(frame, self._codec.reorder_depth * duration)
         is_after_loss = self._bad_since is not None
-        while self._resumptions and time > self._resumptions[0] - GAP:
+        while self._gaps and time > self._gaps[0]:
             is_after_loss = True
-            self._resumptions.popleft()
+            self._gaps.popleft()
         if frame.is_corrupt and not self._was_corrupt:
             self._say("damage", time, "the picture is damaged")
         self._was_corrupt = frame.is_corrupt

@@ -18,7 +18,7 @@ from pgc_runtime.media.frames import channels_of as channels_of
 from pgc_runtime.media.frames import upright as upright
 from pgc_runtime.media.survey import Survey
 from pgc_runtime.media.timeline import JITTER as JITTER
-from pgc_runtime.media.timeline import Heard, Seen, Timeline, Trouble, open_container
+from pgc_runtime.media.timeline import Heard, Plan, Seen, Timeline, Trouble, open_container
 from pgc_runtime.sensors.channels import Mixer
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.resampling import Floats, Resampler
@@ -80,8 +80,8 @@ class Recording:
             yield from (next(readers[x // TURN % decoders])[0] for x in range(times.count))
 
     def sounds(self, times: Times, window: int, rate: int) -> Generator[Floats | None, None, None]:
-        with self._timeline("audio") as timeline:
-            track = _SoundTrack(_pieces(timeline, rate), window, rate)
+        with closing(self._chunks()) as chunks:
+            track = _SoundTrack(_pieces(chunks, rate), window, rate)
             yield from (track.at(time, times.reach) for time in times)
 
     def _pictures(self, times: Times, fit: Fit) -> Generator[list[Picture | None], None, None]:
@@ -99,23 +99,32 @@ class Recording:
                     yield [None if is_over and not is_held else shown.picture(fit)]
 
     def _frames(self, times: Times) -> Generator[Seen, None, None]:
-        for may_jump in (True, False):
-            with self._timeline("video") as timeline, suppress(FalseKeyError):
-                if stream := timeline.streams.get("video"):
-                    stream.codec_context.thread_type = "AUTO"
-                    stream.codec_context.thread_count = int(times.decoders > 1)
-                    yield from SparingDecoder(timeline, times.any_between, may_jump).frames()
-                return
+        for part in self._parts("video"):
+            for may_jump in (True, False):
+                with self._timeline("video", part) as timeline, suppress(FalseKeyError):
+                    if stream := timeline.streams.get("video"):
+                        stream.codec_context.thread_type = "AUTO"
+                        stream.codec_context.thread_count = int(times.decoders > 1)
+                        yield from SparingDecoder(timeline, times.any_between, may_jump).frames()
+                    break
+
+    def _chunks(self) -> Generator[Heard, None, None]:
+        for part in self._parts("audio"):
+            with self._timeline("audio", part) as timeline:
+                yield from (x for x in timeline if isinstance(x, Heard))
+
+    def _parts(self, kind: str) -> list[Plan]:
+        """A track with no decoder has no parts, and is opened only for the timeline to say so."""
+        plan = self.survey.plan
+        return [{index: runs} for index, runs in plan.items() if runs[0].kind == kind] or [{}]
 
     @contextmanager
-    def _timeline(self, kind: str) -> Iterator[Timeline]:
+    def _timeline(self, kind: str, part: Plan) -> Iterator[Timeline]:
         with open_container(self.path) as container:
-            is_video = kind == "video"
-            timeline = Timeline(container, is_video, not is_video, self.report, self.survey.plan)
             for stream in container.streams:
-                if stream.type != kind:
+                if stream.index not in part:
                     stream.discard = Discard.all
-            yield timeline
+            yield Timeline(container, kind == "video", kind == "audio", self.report, part)
 
 
 def _cores() -> int:
@@ -166,7 +175,7 @@ class _SoundTrack:
         return held.samples[first : first + self._window]
 
 
-def _pieces(timeline: Timeline, rate: int) -> Iterator[_Piece]:
+def _pieces(chunks: Iterator[Heard], rate: int) -> Iterator[_Piece]:
     """Mix and resample, starting again wherever the timestamps jump or the format changes."""
     mixer, resampler = Mixer(), Resampler(rate, rate)
     waiting: list[Heard] = []
@@ -174,15 +183,14 @@ def _pieces(timeline: Timeline, rate: int) -> Iterator[_Piece]:
 
     def drain(last: bool) -> Iterator[_Piece]:
         nonlocal start
-        chunks = [x.channels for x in waiting] or [np.zeros((1, 0), np.float32)]
-        samples = resampler(mixer(np.concatenate(chunks, axis=1)), last)
+        arrays = [x.channels for x in waiting] or [np.zeros((1, 0), np.float32)]
+        samples = resampler(mixer(np.concatenate(arrays, axis=1)), last)
         piece = _Piece(start, start + len(samples) / rate, samples)
         start, waiting[:] = piece.end, []
         if len(samples):
             yield piece
 
-    for heard in timeline:
-        assert isinstance(heard, Heard)
+    for heard in chunks:
         last_form, form = form, (heard.sample_rate, len(heard.channels), heard.channels.dtype)
         if abs(heard.time - decoded_until) > JITTER or form != last_form:
             yield from drain(last=True)
