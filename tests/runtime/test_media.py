@@ -12,6 +12,7 @@ from PIL import Image
 
 from clips import chirps, write_clip
 from pgc_core import InputError
+from pgc_runtime import Classifier, classify_file
 from pgc_runtime.media import find_media, read_moments
 from pgc_runtime.media.decoder import SparingDecoder
 from pgc_runtime.media.timeline import Timeline
@@ -245,6 +246,13 @@ def test_folders_are_listed_in_natural_order_without_hidden_files(tmp_path):
         (tmp_path / name).touch()
     found = [str(path.relative_to(tmp_path)) for path in find_media(tmp_path)]
     assert found == ["a.wav", "b/2.PNG", "b/10.png"]
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_url_is_refused_without_its_password(demo_bundle, kind):
+    with Classifier(demo_bundle) as classifier, pytest.raises(InputError, match="URL") as refusal:
+        next(classify_file(classifier, kind("rtsp://admin:hunter2@127.0.0.1/door")))
+    assert "hunter2" not in str(refusal.value)
 
 
 def found_under(folder):

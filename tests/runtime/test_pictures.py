@@ -129,8 +129,9 @@ def test_ycgco(full_range):
     planes = (luma, 128 + green, 128 + orange)
     if not full_range:
         planes = (16 + luma * 219 / 255, 128 + green * 224 / 255, 128 + orange * 224 / 255)
-    found = upright(tagged(planes, 8, full_range=full_range), None)
-    np.testing.assert_allclose(found[9, 9], GREEN, atol=2)
+    frame = tagged(planes, 8, full_range=full_range)
+    for fit in (WHOLE, Fit(CROPPING)):
+        np.testing.assert_allclose(upright(frame, None, fit)[9, 9], GREEN, atol=2)
 
 
 @pytest.mark.parametrize("matrix", range(18))

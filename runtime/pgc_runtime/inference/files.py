@@ -1,5 +1,6 @@
 """Run a classifier over files, reading ahead of it on another thread."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
@@ -23,6 +24,9 @@ def classify_file(
     classifier: Classifier, path: str | PathLike[str], hop: float = 1.0
 ) -> Iterator[tuple[float, Result]]:
     """Yield (seconds into the file, result) for every `hop` seconds, learning on the way."""
+    if re.search(r"\w\w:/+[^/]*@|://", str(path)) and not Path(path).exists():
+        # It is not repeated, as it may hold a password.
+        raise InputError("classify_file takes a file, not a URL; read a stream with pgc run")
     for outcome in classify_files(classifier, [Path(path)], hop):
         if isinstance(outcome, InputError):
             raise outcome

@@ -16,8 +16,6 @@ from pgc_runtime.media.fitting import WHOLE, Fit
 from pgc_runtime.media.folders import MJPEG_SUFFIXES
 from pgc_runtime.media.folders import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from pgc_runtime.media.folders import SOUND_SUFFIXES as SOUND_SUFFIXES
-from pgc_runtime.media.folders import find_media as find_media
-from pgc_runtime.media.folders import natural_order as natural_order
 from pgc_runtime.media.pictures import picture_file
 from pgc_runtime.media.survey import survey
 from pgc_runtime.media.timeline import Trouble

@@ -1,11 +1,15 @@
 """FFmpeg's frames as arrays."""
 
+import threading
 from fractions import Fraction
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Interpolation
+from av.audio.frame import format_dtypes
+from av.audio.plane import AudioPlane
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -16,8 +20,10 @@ from pgc_runtime.sensors.picture import Picture
 
 YCGCO = 8
 # The scaler refuses these matrices of ITU-T H.273, so it is given the nearest that it has.
-NEAREST_MATRIX = {3: "DEFAULT", **dict.fromkeys(range(10, 18), "BT2020")}
-SHRINKING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT
+NEAREST_MATRIX = {3: 2, **dict.fromkeys(range(10, 18), 9)}
+SHRINKING = int(Interpolation.AREA) | 0x2000  # SWS_FULL_CHR_H_INT, which PyAV 17 does not name
+
+_of_thread = threading.local()
 
 
 def upright(frame: av.VideoFrame, pixel_aspect: Fraction | None, fit: Fit = WHOLE) -> Picture:
@@ -36,7 +42,8 @@ def square_size(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Size:
 
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:
-    matrix = frame.side_data.get("DISPLAYMATRIX")
+    # In PyAV 17, `frame.side_data` makes a cycle that keeps the frame in memory.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return Orientation()
     # It sends a stored (x, y) to (a x + c y, b x + d y).
@@ -51,22 +58,30 @@ def _rgb(frame: av.VideoFrame, size: Size) -> Picture:
     if size[1] < frame.height:
         options["interpolation"] = SHRINKING
     tags = frame.color_trc, frame.color_primaries
-    levels: Any
     if frame.colorspace == YCGCO and not frame.format.is_rgb:
         # With one matrix on both sides, the scaler only brings the planes to one size and depth.
         options |= {"src_colorspace": "DEFAULT", "dst_colorspace": "DEFAULT"}
-        planes: Any = frame.to_ndarray(format="yuv444p16le", **options)
+        planes = _scaled(frame, "yuv444p16le", options)
+        frame.colorspace = YCGCO  # PyAV 17 leaves it changed
         levels = from_ycgco(np.moveaxis(planes, -1, 0), frame.color_range == ColorRange.JPEG)
         return tone_mapped(levels, *tags) if is_wide(*tags) else (levels >> 8).astype(np.uint8)
-    if nearest := NEAREST_MATRIX.get(frame.colorspace):
-        options |= {"src_colorspace": nearest, "dst_colorspace": nearest}
+    frame.colorspace = NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
     if is_wide(*tags):
-        levels = frame.to_ndarray(format="rgb48le", **options)
-        return tone_mapped(levels, *tags)
-    return frame.to_ndarray(format="rgb24", **options).astype(np.uint8, copy=False)
+        return tone_mapped(_scaled(frame, "rgb48le", options), *tags)
+    return _scaled(frame, "rgb24", options)
+
+
+def _scaled(frame: av.VideoFrame, form: str, options: dict[str, Any]) -> NDArray[Any]:
+    if not hasattr(_of_thread, "scaler"):  # PyAV 17 would set one up for every frame
+        _of_thread.scaler = VideoReformatter()
+    return _of_thread.scaler.reformat(frame, format=form, **options).to_ndarray()
 
 
 def channels_of(frame: av.AudioFrame) -> NDArray[Any]:
     """Return the frame's (channels, samples)."""
-    samples = frame.to_ndarray()
-    return samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
+    if not frame.format.is_planar:
+        return frame.to_ndarray().reshape(frame.samples, -1).T
+    # PyAV 17's own list of planes runs past its end from eight channels on, and crashes.
+    planes: list[Any] = [AudioPlane(frame, x) for x in range(frame.layout.nb_channels)]
+    dtype = format_dtypes[frame.format.name]
+    return np.array([np.frombuffer(plane, dtype, frame.samples) for plane in planes])

@@ -12,15 +12,14 @@ from av.stream import Stream
 from pgc_core import InputError
 from pgc_runtime.limits import MOST_DAYS, LimitError, check_pixels
 from pgc_runtime.media.clock import Run, Stamps
-from pgc_runtime.media.timeline import ANY_TAGS as ANY_TAGS
 from pgc_runtime.media.timeline import (
     Plan,
     chosen_streams,
     clock_for,
     is_joinable,
+    open_container,
     readable_packets,
 )
-from pgc_runtime.media.timeline import open_container as open_container
 
 # Other formats' lengths are guesses from the bit rate, which say nothing about truncation.
 FORMATS_THAT_STATE_A_LENGTH = {"mov", "matroska", "flac"}
@@ -43,10 +42,6 @@ class Survey:
     key_frames: int  # with timestamps, from which decoding can start
     is_cut_short: bool  # it lacks a part that its header promises
     was_interrupted: bool  # it ends within a fragment, as a recording does when power is lost
-
-
-def usable_streams(container: InputContainer) -> list[Stream]:
-    return list(chosen_streams(container).values())
 
 
 def check_format(container: InputContainer) -> None:

@@ -14,11 +14,8 @@ from pgc_runtime.media.ahead import Ahead
 from pgc_runtime.media.clock import GAP
 from pgc_runtime.media.decoder import FalseKeyError, SparingDecoder
 from pgc_runtime.media.fitting import Fit
-from pgc_runtime.media.frames import channels_of as channels_of
-from pgc_runtime.media.frames import upright as upright
 from pgc_runtime.media.survey import Survey
-from pgc_runtime.media.timeline import JITTER as JITTER
-from pgc_runtime.media.timeline import Heard, Plan, Seen, Timeline, Trouble, open_container
+from pgc_runtime.media.timeline import JITTER, Heard, Plan, Seen, Timeline, Trouble, open_container
 from pgc_runtime.sensors.channels import Mixer
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.resampling import Floats, Resampler
