@@ -116,7 +116,7 @@ def with_uv(tmp_path_factory):
     "extras", ["cuda", "export,cuda", "export,dev,cuda,tensorrt", "export,dev,cpu,tensorrt"]
 )
 def test_the_gpu_extras_resolve_to_one_of_each_library(with_uv, version, extras):
-    options = ["--python", sys.executable, "--python-version", version, "--native-tls"]
+    options = ["--python", sys.executable, "--python-version", version]
     options += ["--python-platform", "x86_64-manylinux_2_28"]
     options += [f"--extra={name}" for name in extras.split(",")]
     ended = with_uv("uv", "pip", "compile", CHECKOUT / "pyproject.toml", *options)
