@@ -142,7 +142,7 @@ def test_onnxruntime_gpu_without_cuda_is_an_error_and_not_the_cpu(bundle_of, tmp
         "from pgc_runtime.engines import onnx_runtime; onnx_runtime.gpu_name = str;"
         "cupy.cuda.Stream = lambda **_: contextlib.nullcontext(types.SimpleNamespace(ptr=0));"
     )
-    for setup, cause in (("", "CuPy finds no GPU"), (past_cupy, "Error: .*onnxruntime")):
+    for setup, cause in (("", "CuPy finds no GPU"), (past_cupy, "Error: .*(to CPU EP|to the CPU)")):
         program = no_gpu + setup + "from pgc_runtime.cli.main import main; main()"
         ended = call("python", "-c", program, *arguments)
         assert (ended.returncode, ended.stdout) == (1, "")

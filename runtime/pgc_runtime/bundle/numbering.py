@@ -12,9 +12,10 @@ _INDEX = r"""[\[(#"']?(?P<index>\d{1,9})["']?"""
 _MARK = r" *(?P<mark>\t|[;|\])]|=>|->|=|[,:.](?!\d)|,(?=\d+$)|[-–—](?= ))"
 INDEX_FIRST = re.compile(rf"\{{? *{_INDEX}(?:{_MARK}| |[-_](?!\d))\s*(?P<name>\S.*)")
 INDEX_LAST = re.compile(
-    rf"\{{? *(?P<name>.*?[^\s:={SEPARATORS}])[\s:={SEPARATORS}]+{_INDEX}[,}}\])]?"
+    rf"\{{? *(?P<name>.*?[^\s:={SEPARATORS}])(?P<gap>[\s:={SEPARATORS}]+){_INDEX}[,}}\])]?"
 )
 QUOTED = re.compile(r"""(["'])(.*)\1 *[,}]*""")
+FEWEST_TRAILING = 5  # fewer may end in 1 to n by chance, as `gate 2` and `lane 1` do
 PLURAL = ("s", "people", "men", "children")
 
 
@@ -51,42 +52,63 @@ def numbered(path: Path, lines: Mapping[int, str]) -> list[Row] | None:
     """Part each line, given by its number, into index and name; None if they are only names."""
     for form in (INDEX_FIRST, INDEX_LAST):
         found = {n: match for n, line in lines.items() if (match := form.fullmatch(line))}
-        if len(found) < 2 or len(found) <= len(lines) / 2 - TITLE_ROWS:
+        if len(found) < 2:
             continue
         numbers = [int(x["index"]) for x in found.values()]
-        names = [
-            QUOTED.sub(r"\2", x["name"]) if QUOTED.fullmatch(x["name"]) else x["name"]
-            for x in found.values()
-        ]
-        is_marked = form is INDEX_FIRST and all(x["mark"] for x in found.values())
-        is_dense = min(numbers) <= 1 and max(numbers) <= 1.25 * len(numbers)
-        is_index = is_numbering(numbers) or (form is INDEX_FIRST and is_dense)
-        if not (is_marked or (is_index and not _repeat(names))):
-            continue
+        names = [_unquoted(x["name"]) for x in found.values()]
         bare = [n for n in lines if n not in found]
-        has_title = bare and max(bare) < min(found) and (0 in numbers or _is_title(lines[bare[-1]]))
-        doubt = f"line {bare[0]} has no number" if bare and not has_title else ""
-        if doubt and len(found) <= len(lines) / 2:
+        if bare and max(bare) < min(found) and len(bare) <= TITLE_ROWS:
+            bare = [] if 0 in numbers or _is_title(lines[bare[-1]]) else bare
+        is_marked = form is INDEX_FIRST and all(x["mark"] for x in found.values())
+        if len(bare) >= len(found) or not (is_marked or _may_be_indices(form, numbers, names)):
             continue
-        if not is_marked and form is INDEX_FIRST and _are_counted(numbers, names):
-            doubt = "the numbers may be counts"
-        if doubt and numbers == sorted(numbers) and not is_marked:
-            return None  # as names, they are in the right order either way
-        if doubt:
-            raise InputError(
-                f"{path} looks numbered, but {doubt}; write every line as '0: name', "
-                "with the whole name after the colon"
-            )
-        if is_marked and all(_has_more_cells(x) for x in found.values()):
+        is_parted = is_marked or (
+            form is INDEX_LAST and all(x["gap"] != " " for x in found.values())
+        )
+        if bare:
+            doubt = f"line {bare[0]} has no number"
+        elif not is_parted and _may_be_names(form, numbers, names):
+            doubt = "the numbers may be counts, or part of the names"
+        elif is_marked and all(map(_has_more_cells, found.values())):
             raise InputError(
                 f"{path} has numbered rows but no header that we know; "
                 "start it with index,mid,display_name or index,display_name"
             )
-        return [
-            Row(line, {"index": str(number), "name": name})
-            for line, number, name in zip(found, numbers, names, strict=True)
-        ]
+        else:
+            return [
+                Row(line, {"index": str(number), "name": name})
+                for line, number, name in zip(found, numbers, names, strict=True)
+            ]
+        if is_marked or numbers != sorted(numbers):  # or else the order is right either way
+            raise InputError(
+                f"{path} looks numbered, but {doubt}; write every line as '0: name', "
+                "with the whole name after the colon"
+            )
+        return None
     return None
+
+
+def _may_be_indices(form: re.Pattern[str], numbers: list[int], names: list[str]) -> bool:
+    """A numbering with a slip in it counts, so that the slip is reported."""
+    if _repeat(names):
+        is_one_thing = len(_stems(names)) == 1 or _are_counted(numbers, names)
+        return is_numbering(numbers) and not is_one_thing
+    is_dense = min(numbers) <= 1 and max(numbers) <= 1.25 * len(numbers)
+    return is_numbering(numbers) or (form is INDEX_FIRST and is_dense)
+
+
+def _may_be_names(form: re.Pattern[str], numbers: list[int], names: list[str]) -> bool:
+    if form is INDEX_LAST and 0 not in numbers and len(numbers) < FEWEST_TRAILING:
+        return True
+    return _repeat(names) or (form is INDEX_FIRST and _are_counted(numbers, names))
+
+
+def _unquoted(name: str) -> str:
+    return quoted[2] if (quoted := QUOTED.fullmatch(name)) else name
+
+
+def _stems(names: Sequence[str]) -> set[str]:
+    return {name.lower().removesuffix("s") for name in names}
 
 
 def _has_more_cells(line: re.Match[str]) -> bool:
@@ -101,7 +123,7 @@ def _is_title(line: str) -> bool:
 
 def _repeat(names: Sequence[str]) -> bool:
     """Whether only the numbers tell the names apart, as in `1 star`, `2 stars` or `zone 2`."""
-    return len({name.lower().removesuffix("s") for name in names}) <= 0.75 * len(names)
+    return len(_stems(names)) <= 0.75 * len(names)
 
 
 def _are_counted(numbers: Sequence[int], names: Sequence[str]) -> bool:
