@@ -10,7 +10,7 @@ from PIL import Image
 from pgc_runtime.sensors.picture import LONGEST_EXACT_SHAPE, Picture, Pixels, as_picture
 from pgc_runtime.sensors.region import Region
 
-MARGIN = 2  # a decoder's own coarse scaling stops this far above the model's size
+MARGIN = 1.5  # a decoder's own coarse scaling stops this far above the model's size
 MOST_PIXELS_KEPT = 36_000_000  # 8K video; a larger picture is reduced even for an unknown model
 
 Size = tuple[int, int]  # width and height
@@ -52,15 +52,16 @@ class Fit:
         upright = orientation.turned(size)
         rows, columns = self.region.slices(upright[1], upright[0])
         box = orientation.stored((columns.start, rows.start, columns.stop, rows.stop), upright)
-        width, height = orientation.turned((columns.stop - columns.start, rows.stop - rows.start))
+        width, height = columns.stop - columns.start, rows.stop - rows.start
         shorter, longer = sorted((width, height))
         if self.pixels and longer <= LONGEST_EXACT_SHAPE * shorter:
             across, down = (self.pixels.span(x, shorter, True).resized for x in (width, height))
             if (excess := min(width / across, height / down)) > 1:
                 resample = Image.Resampling[self.pixels.resample.upper()]
-                return Cut(size, orientation, box, (across, down), resample, excess / MARGIN)
+                target = orientation.turned((across, down))
+                return Cut(size, orientation, box, target, resample, excess / MARGIN)
         factor = math.ceil(math.sqrt(width * height / MOST_PIXELS_KEPT))
-        kept = math.ceil(width / factor), math.ceil(height / factor)
+        kept = orientation.turned((math.ceil(width / factor), math.ceil(height / factor)))
         return Cut(size, orientation, box, kept, Image.Resampling.BICUBIC, factor)
 
 
