@@ -363,3 +363,12 @@ def test_a_stream_is_repaired_as_it_arrives(tmp_path, starts):
     assert heard[-1].time - seen[-1].time == pytest.approx(0, abs=0.25)
     assert np.diff([x.time for x in heard]).min() > -0.25
     assert {x.what for x in troubles} == {"jump"}
+
+
+@pytest.mark.parametrize("kinds", [["audio"], ["video", "audio"]])
+def test_sound_that_a_stream_lost_is_counted(clean, tmp_path, kinds):
+    path = restamped(clean, tmp_path / "a.ts", lambda _, time: None if 5 <= time < 8 else 0, kinds)
+    with av.open(Pipe(path.read_bytes()), "r") as stream:
+        heard = [x for x in Timeline(stream) if isinstance(x, Heard)]
+    assert sum(x.lost for x in heard) == pytest.approx(3, abs=0.1)
+    assert heard[-1].time - heard[0].time == pytest.approx(20, abs=0.2)

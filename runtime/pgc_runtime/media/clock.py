@@ -226,8 +226,8 @@ class Clock:
         if missing > 0 and all(run.follows_unread_bytes for run in runs):
             return True
         may_be_resting = len(runs) == 1 and self._longest_still > 0
-        is_abrupt = any(run.starts_between_keys for run in runs) and not may_be_resting
-        return 0 < missing < APART and is_abrupt
+        is_likely = self._is_live or any(run.starts_between_keys for run in runs)
+        return 0 < missing < APART and is_likely and not may_be_resting
 
     def _settle(self, run: Run, offset: float, is_missing: bool) -> None:
         last, self._last[run.kind] = self._last[run.kind], run
