@@ -6,6 +6,7 @@ import onnxruntime
 
 import material
 from pgc_runtime import Classifier
+from pgc_runtime.sensors.channels import to_mono
 from timing import median_milliseconds, processor
 
 
@@ -21,7 +22,7 @@ def measure(threads: int, rounds: int) -> dict[str, float]:
     def rivals_at(precision: str) -> dict:
         plain = material.plain_session(precision, threads)
         ours = Classifier(material.bundle("full", precision), threads=threads)
-        pixels, filterbank = ours.network.pixels, ours.network.filterbank
+        pixels, filterbank = ours.network.picture, ours.network.sound
         # No call repeats the picture before it, and only "new picture" repeats the sound.
         return {
             f"{precision} plain": lambda _: plain.run(None, feed),
@@ -29,7 +30,7 @@ def measure(threads: int, rounds: int) -> dict[str, float]:
             f"{precision} new picture": lambda i: ours.predict(frames[2], sounds[i % 2], 48_000),
             f"{precision} preprocessing": lambda i: (
                 pixels(pixels.crop(frames[i % 2], exact=precision == "fp32")),
-                filterbank(filterbank.window(filterbank.newest(sounds[i % 2], 48_000), 48_000)),
+                filterbank(filterbank.window(to_mono(sounds[i % 2].T), 48_000)),
             ),
         }
 

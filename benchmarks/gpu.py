@@ -67,7 +67,7 @@ def compare(
 
     def frozen(index: int) -> None:
         with blas.limit(limits=1):
-            rival(frames(index + 2), new_sound)["fused"] @ bundle.weight.T + bundle.bias
+            bundle.heads["fused"](rival(frames(index + 2), new_sound)["fused"])
 
     rivals = {
         "ours": lambda i: step_all(cameras, frames(i)),
@@ -100,7 +100,7 @@ def measure(backbone: Backbone, bundle: Path, device: str, rounds: int) -> None:
 
     tables.heading(backbone.name, "Ours", "PyTorch, then `pgc`", "Ours, frozen", "PyTorch, frozen")
     compare("one frame, all new", model, rival, new, rounds)
-    if backbone.network.filterbank:
+    if backbone.network.sound:
         compare("33 ms of new sound", model, rival, lambda i: hearing(i, HOP), rounds)
         compare("the same sound", model, rival, lambda i: hearing(i, 0), rounds, new_sound=False)
     rival = TorchRival(backbone, new(0, CAMERAS), place)

@@ -15,15 +15,17 @@ from onnxruntime.quantization import quantize_dynamic
 from PIL import Image
 
 from pgc_core.atomic import replacing
-from pgc_export.backbones import Backbone, cav_mae, fingerprint, zero_shot
+from pgc_core.head import Head
+from pgc_export.backbones import Backbone, cav_mae, fingerprint, one_view
 from pgc_export.exporter import export_bundle
+from pgc_export.pretrained.hf_processors import hf_preprocessor
+from pgc_export.torch_graphs import TorchGraphs
 from pgc_models import demo
 from pgc_models.cav_mae import CavMae
 from pgc_models.checkpoint import write_checkpoint
 from pgc_models.resize import SIZES
-from pgc_models.zero_shot import ZeroShot
+from pgc_models.zero_shot import Siglip
 from pgc_runtime.bundle.labels import Label
-from pgc_runtime.bundle.manifest import PIXELS, Network
 from pgc_runtime.media import read_moments
 
 FOLDER = Path(__file__).parents[1] / "build/benchmarks"
@@ -48,7 +50,7 @@ def backbone(size: str, classes: int = CLASSES) -> Backbone:
     return cav_mae.load(None if size == "demo" else str(checkpoint(size, classes)), None)
 
 
-class _RandomSiglip(ZeroShot):
+class _RandomSiglip(Siglip):
     def __init__(self, size: str) -> None:
         torch.nn.Module.__init__(self)
         torch.manual_seed(0)
@@ -57,16 +59,15 @@ class _RandomSiglip(ZeroShot):
         vision = {} if size == "full" else one_block
         config = transformers.SiglipConfig(text_config=text, vision_config=vision)
         self.model = transformers.SiglipModel(config).eval()
-        self.processor = transformers.SiglipImageProcessorPil()
 
 
 def random_siglip(size: str, classes: int = CLASSES) -> Backbone:
     """SigLIP base's image tower with random weights; in any size but "full", one block of it."""
     model = _RandomSiglip(size)
-    network = Network(zero_shot.GRAPHS, ["fused"], zero_shot.pixels_of(model.processor), None)
-    head = torch.randn(classes, 768).numpy(), np.zeros(classes, np.float32)
+    preprocessor = hf_preprocessor(transformers.SiglipImageProcessorPil())
+    head = Head(torch.randn(classes, 768).numpy(), np.zeros(classes, np.float32))
     labels, weights_id = [Label(str(x)) for x in range(classes)], fingerprint(model.state_dict())
-    return Backbone("siglip", model, network, {PIXELS: model.pixels}, *head, labels, weights_id)
+    return one_view("siglip", TorchGraphs(model), preprocessor, head, labels, weights_id)
 
 
 def exported(name: str, load: Callable[[], Backbone], precision: str, target: str) -> Path:

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from pgc_export.backbones import Backbone
+from pgc_export.backbones.cav_mae import FBANK, PIXELS
 from pgc_runtime import Frame
-from pgc_runtime.bundle.manifest import FBANK, PIXELS
 from pgc_runtime.sensors import sound
 
 TAPS = 97  # of the low-pass filter from 48 to 16 kHz
@@ -26,14 +26,14 @@ class TorchRival:
 
     def __init__(self, backbone: Backbone, examples: Sequence[Frame], place: str) -> None:
         self.network, self.on_gpu = backbone.network, place == "cuda"
-        self.model = copy.deepcopy(backbone.model).half().to(place)
+        self.model = copy.deepcopy(backbone.source.module).half().to(place)
         arrays = {PIXELS: [x.image for x in examples], FBANK: [x.audio for x in examples]}
         self.pinned = {name: torch.tensor(np.stack(arrays[name])) for name in backbone.preprocess}
         if self.on_gpu:
             self.pinned = {name: x.pin_memory() for name, x in self.pinned.items()}
             self.streams = {name: torch.cuda.Stream() for name in self.pinned}
         sinc = np.sinc(0.97 / 3 * (np.arange(TAPS) - TAPS // 2)) * np.kaiser(TAPS, 9)
-        pixels = self.network.pixels
+        pixels = self.network.picture
         constants = sinc / sinc.sum(), np.hanning(400), sound.mel_triangles(np).matrix
         self.low_pass, self.hann, self.triangles, self.mean, self.deviation = (
             torch.tensor(x, dtype=torch.float32, device=place)
@@ -85,16 +85,16 @@ class TorchRival:
             )
 
     def _pixels(self, pictures: Tensor) -> Tensor:
-        pixels, (height, width) = self.network.pixels, pictures.shape[1:3]
-        side = pixels.size
-        resized = (side, side * width // height if pixels.shorter_side else side)
+        pixels, (height, width) = self.network.picture, pictures.shape[1:3]
+        side = pixels.size[0]
+        resized = (side, side * width // height if pixels.keeps_shape else side)
         planes = pictures.permute(0, 3, 1, 2).float()
         planes = functional.interpolate(planes, resized, mode=pixels.resample, antialias=True)
         square = planes[..., round((resized[1] - side) / 2) :][..., :side].clamp(0, 255) / 255
         return (square - self.mean[:, None, None]) / self.deviation[:, None, None]
 
     def _fbank(self, stereo: Tensor) -> Tensor:
-        filterbank = self.network.filterbank
+        filterbank = self.network.sound
         padded = functional.pad(stereo.mean(dim=2), (TAPS // 2, TAPS // 2))
         mono = (padded.unfold(1, TAPS, 3) @ self.low_pass)[:, -filterbank.samples :]
         frames = mono.unfold(1, 400, 160)

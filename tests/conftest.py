@@ -5,9 +5,18 @@ import pytest
 import torch
 from huggingface_hub import constants
 
-from pgc_export.backbones import cav_mae, zero_shot
+from pgc_export.backbones import cav_mae
 from pgc_export.exporter import export_bundle
-from tiny_models import tiny_cav_mae, write_plain_checkpoint, write_tiny_zero_shot
+from pgc_export.registry import load_backbone
+from tiny_models import (
+    LABELS,
+    tiny_cav_mae,
+    write_plain_checkpoint,
+    write_tiny_clap,
+    write_tiny_hf,
+    write_tiny_timm,
+    write_tiny_zero_shot,
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,16 +33,30 @@ def seeded():
 
 
 @pytest.fixture(scope="session")
-def backbone_of(tmp_path_factory):
-    """The demo for cav-mae, and small random models for clip and siglip."""
+def folder_of(tmp_path_factory):
+    @cache
+    def write(kind):
+        folder, (library, _, name) = tmp_path_factory.mktemp(kind), kind.partition("-")
+        if library == "clap":
+            return write_tiny_clap(folder, fusion=name == "fused")
+        if name:
+            return {"hf": write_tiny_hf, "timm": write_tiny_timm}[library](folder, name)
+        return write_tiny_zero_shot(folder, kind)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def backbone_of(folder_of):
+    """The demo for cav-mae, and small random models for clip, siglip, clap, hf-* and timm-*."""
 
     @cache
     def load(kind):
         if kind == "cav-mae":
             return cav_mae.load(None, None)
-        folder = write_tiny_zero_shot(tmp_path_factory.mktemp(kind), kind)
-        (folder / "labels.txt").write_text("cat\ndog\nfox\n")
-        return getattr(zero_shot, f"load_{kind}")(str(folder), folder / "labels.txt")
+        folder = folder_of(kind)
+        (folder / "labels.txt").write_text("\n".join(LABELS))
+        return load_backbone(None, str(folder), folder / "labels.txt")
 
     return load
 

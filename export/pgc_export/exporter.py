@@ -1,37 +1,37 @@
 """From a backbone to a bundle, through the parity gate."""
 
-import tempfile
+import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 from safetensors.numpy import save
 
 from pgc_core import InputError
-from pgc_export.backbones import Backbone
-from pgc_export.cuda_kernels import CUDA_KERNELS, fuse
-from pgc_export.fp16 import CASTS, halved
-from pgc_export.graphs import CPU_KERNELS, Style, write_graph
-from pgc_export.int8 import quantised
-from pgc_export.probes import KEPT_PROBES, MOST_SAMPLES, make_probes, read_samples
-from pgc_export.publish import check_destination, publish, seal
-from pgc_export.reference import reference_tensors, reference_views
-from pgc_export.reuse import recall_graphs, remember_graphs, remembered
+from pgc_core.head import head_arrays
+from pgc_export.backbones import Backbone, Style
+from pgc_export.graphs import write_graph
+from pgc_export.probes import KEPT_PROBES, make_probes, read_samples
+from pgc_export.publish import check_destination, drafting, publish, seal
+from pgc_export.reference import by_sensor, reference_tensors, reference_views
+from pgc_export.reuse import recall_graphs, remember_graphs, remembered, tool_versions
+from pgc_export.targets import Precision, target_named
 from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import sha256_of
-from pgc_runtime.bundle.manifest import Manifest
-from pgc_runtime.engines.onnx_runtime import CpuEngine
+from pgc_runtime.bundle.manifest import BATCH_AXIS, Manifest
+from pgc_runtime.engines.cpu import CpuEngine
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.media import Moment
 from pgc_runtime.progress import progress
+from pgc_runtime.sensors.inputs import Frame
 from pgc_runtime.sensors.sound import Floats
 
-TOOLS = ("pgc-edge", "torch", "onnx", "onnxscript", "numpy", "pillow")
-CALIBRATION_SAMPLES = {"fp32": 0, "fp16": MOST_SAMPLES, "int8": 8}
-PRECISIONS = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "fp16"), "tensorrt": ("fp32", "fp16")}
+log = logging.getLogger(__name__)
+
 REMEDIES = {
     "fp32": "nothing was written; check the checkpoint for huge weights, or report this",
     "fp16": "nothing was written; use --precision fp32",
@@ -47,40 +47,37 @@ def export_bundle(
     target: str = "cpu",
 ) -> Manifest:
     """Write a bundle, or raise and leave `folder` as it was."""
-    if precision not in PRECISIONS[target]:
-        choices = " or ".join(PRECISIONS[target])
+    declared = target_named(target)
+    if precision not in declared.precisions:
+        choices = " or ".join(declared.precisions)
         raise InputError(
             f"{precision} is not for the target {target}; use {choices}, or another --target"
         )
     check_destination(folder)
-    folder = folder.resolve()
-    network = backbone.network
+    backbone = backbone.with_fixed_shapes() if declared.batched else backbone
+    network, lowering = backbone.network, declared.precisions[precision]
     probes = make_probes(network)
     moments = read_samples(samples, network) if samples else []
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Inside an existing folder, which may be a mount point of its own.
-    place = folder if folder.exists() else folder.parent
-    with tempfile.TemporaryDirectory(prefix=".pgc-draft-", dir=place) as scratch:
-        draft = Path(scratch, "bundle")
-        draft.mkdir()
+    calibration = probes + moments[: lowering.samples]
+    recipe = (backbone.graphs_id, precision, target, _digests(calibration))
+    gate = _Gate(backbone, precision, probes, moments, recipe)
+    with drafting(folder) as draft:
         graphs = {graph.name: draft / f"{graph.name}.onnx" for graph in network.graphs}
-        tools = {tool: version(tool) for tool in TOOLS}
-        calibration = moments[: CALIBRATION_SAMPLES[precision]]
-        batched = target != "cpu"
-        recipe = (backbone.graphs_id, precision, target, batched, tools, _digests(calibration))
-        reused = backbone.graphs_id and recall_graphs(recipe, graphs)
-        if not reused:
-            _write_graphs(backbone, target, precision, batched, probes + calibration, graphs)
-
-        comparisons = _compare(backbone, precision, graphs, probes, moments, recipe)
-        figures = parity.measure(comparisons, backbone.weight, backbone.bias)
-        parity.enforce(figures, precision, network, REMEDIES[precision])
-        if backbone.graphs_id and not reused:
-            remember_graphs(recipe, graphs)
-
+        if not (backbone.graphs_id and recall_graphs(recipe, graphs) and gate.passes(graphs)):
+            for remarks in _versions(backbone, lowering, declared.batched, calibration, graphs):
+                if gate.passes(graphs):
+                    for remark in remarks:
+                        log.info(remark)
+                    break
+            else:
+                raise gate.miss
+            if backbone.graphs_id:
+                remember_graphs(recipe, graphs)
+        is_batched = declared.batched and all(map(_takes_batches, graphs.values()))
         files = graphs | {role: draft / f"{role}.safetensors" for role in ("head", "probes")}
-        files["head"].write_bytes(save({"weight": backbone.weight, "bias": backbone.bias}))
-        files["probes"].write_bytes(_probe_file(probes[:KEPT_PROBES], comparisons[:KEPT_PROBES]))
+        heads = head_arrays(backbone.heads)
+        files["head"].write_bytes(save({x: np.ascontiguousarray(y) for x, y in heads.items()}))
+        files["probes"].write_bytes(_probe_file(probes, gate.on_probes))
         manifest = Manifest(
             backbone.name,
             backbone.weights_id,
@@ -90,82 +87,127 @@ def export_bundle(
             [label.mid for label in backbone.labels],
             network,
             {role: seal(path) for role, path in files.items()},
-            figures,
-            tools,
-            batched,
+            gate.figures,
+            tool_versions(),
+            is_batched,
         )
         publish(draft, manifest, folder)
     return manifest
 
 
-def _write_graphs(
+def _versions(
     backbone: Backbone,
-    target: str,
-    precision: str,
+    precision: Precision,
     batched: bool,
     moments: Sequence[Moment],
     paths: Mapping[str, Path],
-) -> None:
-    # TensorRT reads only standard operators, and fuses them itself.
-    model, substitutes = backbone.model, CPU_KERNELS if target == "cpu" else CASTS
-    rewrite = None
-    if precision == "fp16":
-        model, safe_residuals = halved(backbone, moments)
-        if target == "cuda":
-            substitutes, rewrite = CUDA_KERNELS, partial(fuse, residuals=safe_residuals)
-    elif precision == "int8":
-        model, substitutes = quantised(backbone, moments)
-    examples = reference_tensors(backbone, moments[0])
-    for graph in progress(backbone.network.graphs, "Writing graphs"):
-        write_graph(model, graph, examples, Style(substitutes, batched, rewrite), paths[graph.name])
+) -> Iterator[list[str]]:
+    """Write the graphs again and again, each time more carefully. Yield what to tell the user."""
+    network, remarks = backbone.network, {}
+    lowered: dict[str, Iterator[Any]] = {}
+    varying = [name for name, recipe in network.inputs.items() if recipe.varies]
+    style = Style(precision.kernels, batched, varying)
+    moments = moments if precision.samples else moments[:1]
+    tensors = [reference_tensors(backbone, x, inputs_only=True) for x in moments]
+
+    def advance(name: str) -> bool:
+        if model := next(lowered[name], None):
+            remarks[name] = model.meta.get("remark")
+            write_graph(model, paths[name])
+        return bool(model)
+
+    for graph in progress(network.graphs, "Writing graphs"):
+        feeds = [feed for feed in tensors if feed.keys() >= set(graph.inputs)]
+        lowered[graph.name] = precision.lower(backbone.source.to_onnx(graph, feeds, style), feeds)
+        advance(graph.name)
+    while True:
+        yield [f"{name}: {remark}" for name, remark in remarks.items() if remark]
+        if not sum(map(advance, lowered)):
+            return
 
 
-def _compare(
-    backbone: Backbone,
-    precision: str,
-    graphs: Mapping[str, Path],
-    probes: Sequence[Moment],
-    samples: Sequence[Moment],
-    recipe: object,
-) -> list[parity.Comparison]:
-    """Graphs that serve any labels are run on the probes only once."""
-    views = backbone.network.views
-    encoder = cache(lambda: Encoder(backbone.network, CpuEngine(graphs, None), precision))
+class _Gate:
+    """Holds graphs to the reference. It keeps the last check's `figures`, or its `miss`."""
 
-    def compared(moments: Sequence[Moment], description: str) -> Iterator[list[parity.Views]]:
-        for moment in progress(moments, description):
-            actual = encoder().encode(encoder().read(moment.image, moment.audio))
-            yield [reference_views(backbone, moment), actual]
+    on_probes: list[parity.Comparison]
+    figures: parity.Figures
+    miss: parity.ParityError
 
-    def on_probes() -> Floats:
-        """Return (probes, 2, views, 1, width)."""
-        pairs = compared(probes, "Checking parity on probes")
-        return np.array([[[side[view] for view in views] for side in pair] for pair in pairs])
+    def __init__(
+        self,
+        backbone: Backbone,
+        precision: str,
+        probes: Sequence[Moment],
+        samples: Sequence[Moment],
+        recipe: object,
+    ) -> None:
+        self._backbone, self._precision, self._recipe = backbone, precision, recipe
+        self._moments, self._probes = [*probes, *samples], len(probes)
+        self._expected = cache(lambda index: reference_views(backbone, self._moments[index]))
 
-    if backbone.graphs_id:
-        found = remembered((recipe, [sha256_of(path) for path in graphs.values()]), on_probes)
-    else:
-        found = on_probes()
-    return [
-        parity.Comparison(
-            dict(zip(views, expected, strict=True)), dict(zip(views, actual, strict=True))
+    def passes(self, graphs: Mapping[str, Path]) -> bool:
+        network, is_exact = self._backbone.network, self._precision == "fp32"
+        encoder = cache(lambda: Encoder(network, CpuEngine(graphs, None), is_exact))
+
+        def compared(indices: range, what: str) -> Iterator[list[parity.Views]]:
+            for index in progress(indices, f"Checking parity on {what}"):
+                moment = self._moments[index]
+                frame = Frame(moment.image, moment.audio, network.sample_rate)
+                yield [self._expected(index), encoder()(frame).features]
+
+        def on_probes() -> Floats:
+            """Return (probes, 2, the views' widths together)."""
+            pairs = compared(range(self._probes), "probes")
+            return np.array(
+                [[np.hstack([x[v][0] for v in network.views]) for x in y] for y in pairs]
+            )
+
+        if self._backbone.graphs_id:  # graphs that serve any labels are run on the probes once
+            found = remembered((self._recipe, list(map(sha256_of, graphs.values()))), on_probes)
+        else:
+            found = on_probes()
+        self.on_probes = [parity.Comparison(self._by_view(x), self._by_view(y)) for x, y in found]
+        on_samples = compared(range(self._probes, len(self._moments)), "samples")
+        return self._holds(self.on_probes) and self._holds(
+            self.on_probes + [parity.Comparison(x, y, is_sample=True) for x, y in on_samples]
         )
-        for expected, actual in found
-    ] + [
-        parity.Comparison(expected, actual, is_sample=True)
-        for expected, actual in compared(samples, "Checking parity on samples")
-    ]
+
+    def _by_view(self, row: Floats) -> parity.Views:
+        views, heads = self._backbone.network.views, self._backbone.heads
+        ends = np.cumsum([heads[view].weight.shape[1] for view in views])
+        return dict(zip(views, np.split(row[None], ends[:-1], axis=1), strict=True))
+
+    def _holds(self, comparisons: Sequence[parity.Comparison]) -> bool:
+        network = self._backbone.network
+        self.figures = parity.measure(comparisons, self._backbone.heads)
+        precisions = dict.fromkeys(network.views, self._precision)
+        try:
+            parity.enforce(self.figures, precisions, network, REMEDIES[self._precision])
+        except parity.ParityError as miss:
+            self.miss = miss
+            return False
+        return True
+
+
+def _takes_batches(graph: Path) -> bool:
+    axes = [x.type.tensor_type.shape.dim[0] for x in onnx.load(graph).graph.input]
+    return all(axis.dim_param == BATCH_AXIS for axis in axes)
 
 
 def _digests(moments: Sequence[Moment]) -> list[int]:
-    return [zlib.crc32(x.tobytes()) for m in moments for x in (m.image, m.audio) if x is not None]
+    return [zlib.crc32(x.tobytes()) for moment in moments for x in by_sensor(moment).values()]
 
 
 def _probe_file(probes: Sequence[Moment], comparisons: Sequence[parity.Comparison]) -> bytes:
     """Only generated probes are stored: the user's samples never travel with a bundle."""
-    arrays = {"pictures": np.array([probe.image for probe in probes])}
-    if probes[0].audio is not None:
-        arrays["sounds"] = (np.array([probe.audio for probe in probes]) * 32768).astype(np.int16)
+    kept, arrays = [by_sensor(probe) for probe in probes[:KEPT_PROBES]], {}
+    for sensor in kept[0]:
+        stacked = np.array([probe[sensor] for probe in kept])
+        is_float = stacked.dtype.kind == "f"
+        arrays[parity.PROBE_ARRAYS[sensor]] = (
+            (stacked * 32768).astype(np.int16) if is_float else stacked
+        )
     for view in comparisons[0].expected:
-        arrays[f"view.{view}"] = np.concatenate([pair.expected[view] for pair in comparisons])
+        rows = [pair.expected[view] for pair in comparisons[:KEPT_PROBES]]
+        arrays[f"view.{view}"] = np.concatenate(rows)
     return save(arrays)

@@ -1,23 +1,22 @@
-"""Write a PyTorch method as an ONNX graph."""
+"""ONNX graphs in memory: edit them, run them and write them."""
 
-import logging
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import ast
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx_ir
-import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes import common as passes
 
 from pgc_core import InputError
-from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
+from pgc_runtime.engines.cpu import SLOWER_FUSIONS
+from pgc_runtime.engines.onnx_runtime import session_options, usable_cores
+from pgc_runtime.extras import require
 
-Substitutes = Mapping[Any, Callable[..., Tensor]]  # for torch functions, while exporting
+Feed = Mapping[str, NDArray[Any]]  # one frame's tensors, by name
 
 OPSET = 18
 IR_VERSION = 8  # loads in every ONNX Runtime that Python 3.10 can install
@@ -25,110 +24,95 @@ RUNTIME_DOMAIN = "com.microsoft"
 LARGEST_GRAPH = 2**31 - 2**24  # bytes: protobuf's limit, less room for the nodes
 
 
-@dataclass(frozen=True)
-class Style:
-    """How graphs are written for one target and precision."""
-
-    substitutes: Substitutes
-    batched: bool = False  # for any number of frames at once, rather than for one
-    rewrite: Callable[[onnx_ir.Model], None] | None = None
-
-
-def runtime_operator(
-    name: str,
-    inputs: Sequence[Tensor | None],
-    shape: Sequence[int],
-    dtype: torch.dtype = torch.float32,
-    **attributes: Any,
-) -> Tensor:
-    """Emit one of ONNX Runtime's own operators, which run on x86-64 and ARM alike."""
-    return torch.onnx.ops.symbolic(
-        f"{RUNTIME_DOMAIN}::{name}", inputs, attributes, dtype=dtype, shape=shape, version=1
-    )
+def insert(
+    before: Any, kind: str, inputs: Sequence[Any], domain: str = "", **attributes: Any
+) -> Any:
+    """Add a node ahead of another, or at the end of a graph. Return its one output."""
+    graph = before if isinstance(before, ir.Graph) else before.graph
+    node = ir.node(kind, inputs, attributes, domain=domain)
+    graph.append(node) if before is graph else graph.insert_before(before, node)
+    return node.outputs[0]
 
 
-def is_plain(attention_options: Mapping[str, Any]) -> bool:
-    """Whether there is no mask, dropout or grouping."""
-    return not any(isinstance(x, Tensor) or x for x in attention_options.values())
+def constant(graph: Any, array: NDArray[Any]) -> Any:
+    number = len(graph.initializers)
+    while (name := f"pgc.constant{number}") in graph.initializers:
+        number += 1
+    tensor = ir.tensor(array.copy(order="C"), name=name)
+    value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
 
 
-def fused_attention(
-    query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, **options: Any
-) -> Tensor:
-    """Attend over (batch, heads, tokens, head width) in one node that never stores the scores."""
-    if not is_plain(options):
-        raise NotImplementedError("only plain, unmasked attention is exported")
-    _, heads, _, head_width = query.shape
-    # The optimiser cancels these transposes against the model's own.
-    merged = [x.transpose(1, 2).flatten(2) for x in (query, key, value)]
-    scale = scale or head_width**-0.5
-    mixed = runtime_operator(
-        "MultiHeadAttention", merged, merged[0].shape, query.dtype, num_heads=heads, scale=scale
-    )
-    return mixed.unflatten(2, (heads, head_width)).transpose(1, 2)
+def weights(value: Any) -> Any:
+    """Return a float32 constant's array, or None for any other value."""
+    tensor = None if value is None else value.const_value
+    return tensor.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
 
 
-def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    return runtime_operator("FastGelu" if approximate == "tanh" else "Gelu", [x], x.shape)
+def sole_user(value: Any, *kinds: str) -> Any:
+    """Return the one node that reads a value, if it is of these kinds."""
+    users = [] if value.is_graph_output() else value.consumers()
+    return users[0] if len(users) == 1 and users[0].op_type in kinds else None
 
 
-CPU_KERNELS: Substitutes = {
-    functional.scaled_dot_product_attention: fused_attention,
-    functional.gelu: _gelu,
-}
+def replace_value(old: Any, new: Any) -> None:
+    new.shape = old.shape
+    new.type = new.type or old.type
+    old.name, new.name = f"{old.name}.replaced", old.name  # it may be an output of the graph
+    ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
 
 
-class _Substituting(TorchFunctionMode):
-    def __init__(self, substitutes: Substitutes) -> None:
-        super().__init__()
-        self.substitutes = substitutes
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.substitutes.get(func, func)(*args, **(kwargs or {}))
+def layer_name(node: Any) -> str:
+    """Name a node as its maker would: after its torch module, if it came from one."""
+    scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+    return scopes[-2].removeprefix("model.") if len(scopes) > 2 else node.name
 
 
-class _Method(nn.Module):
-    def __init__(self, model: nn.Module, name: str, substitutes: Substitutes) -> None:
-        super().__init__()
-        self.model, self.name, self.substitutes = model, name, substitutes
+def tidy(model: ir.Model) -> ir.Model:
+    """Drop what no output needs, and make every name unique."""
+    passes.RemoveUnusedNodesPass()(model)
+    passes.RemoveUnusedFunctionsPass()(model)
+    passes.NameFixPass()(model)
+    opset = [onnx.helper.make_opsetid("", model.opset_imports[""])]
+    model.ir_version = max(IR_VERSION, onnx.helper.find_min_ir_version_for(opset, True))
+    return model
 
-    def forward(self, *inputs: Tensor) -> Any:
-        with _Substituting(self.substitutes):
-            return getattr(self.model, self.name)(*inputs)
 
-
-def write_graph(
-    model: nn.Module,
-    graph: Graph,
-    examples: Mapping[str, Tensor],
-    style: Style,
-    path: Path,
-) -> None:
-    """Export the model's method of the graph's name."""
-    inputs, shapes = tuple(examples[name] for name in graph.inputs), None
-    if style.batched:
-        inputs = tuple(torch.cat([x, x]) for x in inputs)  # torch takes a size of one for fixed
-        shapes = (tuple({0: BATCH_AXIS} for _ in inputs),)
-    for library in ("torch.onnx", "onnxscript"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the exporter's, about its own internals
-        program = torch.onnx.export(
-            _Method(model, graph.name, style.substitutes).eval(),
-            inputs,
-            dynamic_shapes=shapes,
-            input_names=graph.inputs,
-            output_names=graph.outputs,
-            opset_version=OPSET,
-            verbose=False,
+def runner(
+    model: ir.Model, names: Iterable[str | None] = (), frames: int = 1, optimised: bool = True
+) -> Callable[[Feed], dict[str, NDArray[Any]]]:
+    """Return a function that gives these tensors of the graph, or by default its outputs."""
+    onnxruntime, model = require("onnxruntime"), model.clone()
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    wanted = [str(x) for x in dict.fromkeys(names)] or [str(x.name) for x in model.graph.outputs]
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values[name] for name in wanted)
+    options = session_options(onnxruntime, usable_cores(), frames)
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # frees tensors soonest
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.onnx")
+        ir.save(model, path, external_data="weights" if _is_too_large(model) else None)
+        session = onnxruntime.InferenceSession(
+            path, options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
         )
-    assert program is not None
-    exported = program.model
-    if style.rewrite:
-        style.rewrite(exported)
-    weights = [value.const_value for value in exported.graph.initializers.values()]
-    if sum(tensor.nbytes for tensor in weights if tensor is not None) > LARGEST_GRAPH:
-        raise InputError(f"the {graph.name} graph is over 2 GB; use a lower --precision")
-    ClearMetadataAndDocStringPass()(exported)  # it holds stack traces, with this machine's paths
-    exported.ir_version = IR_VERSION
-    onnx_ir.save(exported, path)
+    inputs = [x.name for x in session.get_inputs()]
+    return lambda feed: dict(
+        zip(wanted, session.run(wanted, {name: feed[name] for name in inputs}), strict=True)
+    )
+
+
+def _is_too_large(model: ir.Model) -> bool:
+    tensors = [value.const_value for value in model.graph.initializers.values()]
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None) > LARGEST_GRAPH
+
+
+def write_graph(model: ir.Model, path: Path) -> None:
+    if _is_too_large(tidy(model)):
+        raise InputError(f"the {path.stem} graph is over 2 GB; use a lower --precision")
+    passes.ClearMetadataAndDocStringPass()(
+        model
+    )  # it holds stack traces, with this machine's paths
+    ir.save(model, path)

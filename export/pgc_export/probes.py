@@ -8,11 +8,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from pgc_core import InputError
 from pgc_export.sampling import sample_moments
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.evaluation.corruptions import coloured_noise
+from pgc_runtime.inference.frame import given_arrays
 from pgc_runtime.media import Moment
-from pgc_runtime.sensors.sound import SAMPLE_RATE
+from pgc_runtime.sensors.inputs import Frame
 
 MOST_SAMPLES = 256
 # Picture gain and offset, sound gain, and the share of the window that is filled.
@@ -32,13 +34,15 @@ KEPT_PROBES = 4  # the first few go into the bundle
 def make_probes(network: Network) -> list[Moment]:
     """Return the same varied scenes every time, in a size that has to be resized and cropped."""
     rng = np.random.default_rng(0)
-    height, width = network.pixels.size * 9 // 8, network.pixels.size * 3 // 2
     probes = []
     for gain, offset, loudness, filled in EXPOSURES:
-        picture = (255 * (gain * _scene(rng, height, width) + offset).clip(0, 1)).astype(np.uint8)
-        sound = None
-        if network.window_samples:
-            wave = loudness * _soundscape(rng, round(filled * network.window_samples))
+        picture = sound = None
+        if network.picture:
+            height, width = network.picture.size
+            scene = _scene(rng, height * 9 // 8, width * 3 // 2)
+            picture = (255 * (gain * scene + offset).clip(0, 1)).astype(np.uint8)
+        if heard := network.sound:
+            wave = loudness * _soundscape(rng, round(filled * heard.samples), heard.sample_rate)
             sound = ((wave.clip(-1, 1) * 32767).round() / 32768).astype(np.float32)
         probes.append(Moment(0.0, picture, sound))
     return probes
@@ -56,22 +60,29 @@ def _scene(rng: Generator, height: int, width: int) -> NDArray[np.float64]:
     return np.asarray(canvas) / 255 + 0.08 * coloured_noise(rng, [height, width], -1.2)[..., None]
 
 
-def _soundscape(rng: Generator, samples: int) -> NDArray[np.float64]:
+def _soundscape(rng: Generator, samples: int, sample_rate: int) -> NDArray[np.float64]:
     """Return (samples,) of voiced syllables over a background, peaking near 1."""
-    time = np.arange(samples) / SAMPLE_RATE
+    time = np.arange(samples) / sample_rate
     pitch = rng.uniform(100, 260) * (1 + 0.2 * np.sin(2 * np.pi * rng.uniform(0.5, 2) * time))
-    phase = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE
+    phase = 2 * np.pi * np.cumsum(pitch) / sample_rate
     voice = sum(rng.random() / order * np.sin(order * phase) for order in range(1, 24))
     syllables = np.sin(2 * np.pi * rng.uniform(1, 3) * time).clip(0) ** 2
     return 0.7 * voice * syllables + 0.02 * coloured_noise(rng, [samples], -0.6)
 
 
 def read_samples(path: Path, network: Network) -> list[Moment]:
-    def shrunk(moment: Moment) -> Moment:
+    def shrunk(moment: Moment) -> Moment | None:
         """Hundreds of 4K frames would fill the memory. These still have to be resized."""
-        if moment.image is None:
-            return moment
-        factor = max(min(moment.image.shape[:2]) // (2 * network.pixels.size), 1)
+        if not given_arrays(network, Frame(moment.image, moment.audio, network.sample_rate)):
+            return None
+        if moment.image is None or network.picture is None:
+            return replace(moment, image=None)
+        factor = max(min(moment.image.shape[:2]) // (2 * max(network.picture.size)), 1)
         return replace(moment, image=np.asarray(Image.fromarray(moment.image).reduce(factor)))
 
-    return sample_moments(path, network.window_samples, MOST_SAMPLES, shrunk)
+    window, rate = network.window_samples, network.sample_rate
+    moments = sample_moments(path, window, MOST_SAMPLES, shrunk, sample_rate=rate)
+    if not moments:
+        wanted = " or ".join(recipe.least for recipe in network.inputs.values())
+        raise InputError(f"{path} has nothing that this model takes; give --samples {wanted}")
+    return moments

@@ -17,10 +17,14 @@ TEMPLATES = (
     "a grainy camera frame of a {}.",
     "{}",
 )
+SOUND_TEMPLATES = ("this is a sound of {}.", "the sound of {}.", "a recording of {}.", "{}")
 
 
 def prompts_by_label(
-    labels: Sequence[str], templates: Path | None, descriptions: Path | None
+    labels: Sequence[str],
+    templates: Path | None,
+    descriptions: Path | None,
+    built_in: Sequence[str] = TEMPLATES,
 ) -> list[list[str]]:
     """Fill every template with each label, and add that label's descriptions."""
     keys = [label_key(label) for label in labels]
@@ -28,8 +32,8 @@ def prompts_by_label(
     if count > 1:
         raise InputError(f"the label {commonest!r} is listed {count} times; keep one of them")
     if len(labels) < 2:
-        raise InputError("one label would always be the answer; add what else the camera may see")
-    forms = _read_templates(templates) if templates else TEMPLATES
+        raise InputError("one label would always be the answer; add what else may be seen or heard")
+    forms = _read_templates(templates) if templates else built_in
     described: dict[str, list[str]] = {key: [] for key in keys}
     for label, sentence in _read_descriptions(descriptions) if descriptions else []:
         if label_key(label) not in described:

@@ -5,12 +5,16 @@ manifest is then replaced in one step, and anything else that the user keeps the
 """
 
 import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pgc_core import InputError
 from pgc_core.atomic import flush_to_disk
 from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.bundle.manifest import MANIFEST, Manifest, StoredFile
+from pgc_runtime.bundle.schema import manifest_json
 
 OUR_FILE = re.compile(r"\w+-[0-9a-f]{12}\.(onnx|safetensors)")
 
@@ -23,6 +27,18 @@ def check_destination(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not a bundle; give -o a new or empty folder")
 
 
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder on the same file system, which is gone afterwards."""
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    place = folder if folder.exists() else folder.parent  # it may be a mount point of its own
+    with tempfile.TemporaryDirectory(prefix=".pgc-draft-", dir=place) as scratch:
+        draft = Path(scratch, "bundle")
+        draft.mkdir()
+        yield draft
+
+
 def seal(path: Path) -> StoredFile:
     """Rename a finished file after its checksum."""
     checksum = sha256_of(path)
@@ -31,11 +47,14 @@ def seal(path: Path) -> StoredFile:
     return StoredFile(sealed.name, checksum)
 
 
-def publish(draft: Path, manifest: Manifest, folder: Path) -> None:
+def publish(
+    draft: Path, manifest: Manifest, folder: Path, check: Callable[[Bundle], object] = bool
+) -> None:
     """Move the sealed files in `draft` to `folder`, on the same file system."""
-    (draft / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
+    (draft / MANIFEST).write_text(manifest_json(manifest), encoding="utf-8")
     flush_to_disk(draft / MANIFEST)
-    Bundle(draft)  # what the runtime would refuse never takes the place of what it opens
+    check(Bundle(draft))  # what the runtime would refuse never takes the place of what it opens
+    folder = folder.resolve()
     if not folder.exists():
         flush_to_disk(draft)
         draft.rename(folder)

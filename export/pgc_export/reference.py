@@ -1,32 +1,38 @@
-"""Run a backbone in PyTorch, with the reference's own preprocessing."""
+"""Run a backbone's source, with the model's own preprocessing."""
 
-import torch
-from torch import Tensor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pgc_export.backbones import Backbone
-from pgc_runtime.bundle.manifest import FBANK, PIXELS
 from pgc_runtime.media import Moment
+from pgc_runtime.sensors.inputs import PICTURE, SOUND
 from pgc_runtime.sensors.sound import Floats
 
 
-@torch.no_grad()
-def reference_tensors(backbone: Backbone, moment: Moment) -> dict[str, Tensor]:
+def by_sensor(moment: Moment) -> dict[str, NDArray[Any]]:
+    return {x: y for x, y in {PICTURE: moment.image, SOUND: moment.audio}.items() if y is not None}
+
+
+def reference_tensors(
+    backbone: Backbone, moment: Moment, inputs_only: bool = False
+) -> dict[str, Floats]:
     """Return every input and output of the graphs that the moment's sensors can feed."""
-    readings = {PIXELS: moment.image, FBANK: moment.audio}
+    given, graphs = by_sensor(moment), backbone.network.graphs
     tensors = {
-        sensor: preprocess(reading)[None]
-        for sensor, preprocess in backbone.preprocess.items()
-        if (reading := readings[sensor]) is not None
+        name: np.ascontiguousarray(backbone.preprocess[name](given[x.sensor]), np.float32)[None]
+        for name, x in backbone.network.inputs.items()
+        if x.sensor in given
     }
-    for graph in backbone.network.graphs:
-        if tensors.keys() >= set(graph.inputs):
-            outputs = getattr(backbone.model, graph.name)(*(tensors[x] for x in graph.inputs))
-            outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-            tensors.update(zip(graph.outputs, outputs, strict=True))
+    needed = {name for graph in graphs for name in graph.inputs}
+    for graph in graphs:
+        if tensors.keys() >= set(graph.inputs) and (needed & set(graph.outputs) or not inputs_only):
+            tensors.update(backbone.source.run(graph, tensors))
     return tensors
 
 
 def reference_views(backbone: Backbone, moment: Moment) -> dict[str, Floats]:
     """Return (1, width) features for each view that the moment has."""
     tensors = reference_tensors(backbone, moment)
-    return {view: tensors[view].numpy() for view in backbone.network.views if view in tensors}
+    return {view: tensors[view] for view in backbone.network.views if view in tensors}

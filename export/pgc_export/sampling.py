@@ -8,6 +8,7 @@ from typing import TypeVar
 from pgc_runtime.evaluation.labelled import paired
 from pgc_runtime.media import Moment, find_media, read_clip
 from pgc_runtime.progress import progress
+from pgc_runtime.sensors.sound import SAMPLE_RATE
 
 Kept = TypeVar("Kept")
 
@@ -18,6 +19,7 @@ def sample_moments(
     most: int,
     prepare: Callable[[Moment], Kept | None],
     seed: int = 0,
+    sample_rate: int = SAMPLE_RATE,
 ) -> list[Kept]:
     """Return what `prepare` makes of up to `most` moments, shuffled; it answers None to pass."""
     rng = random.Random(seed)
@@ -27,7 +29,7 @@ def sample_moments(
     seen = useful_clips = 0
     for clip in progress(clips, "Reading clips"):
         before = seen
-        for item in filter(None, map(prepare, read_clip(clip, window))):
+        for item in filter(None, map(prepare, read_clip(clip, window, sample_rate=sample_rate))):
             seen += 1
             if len(kept) < most:
                 kept.append(item)

@@ -37,7 +37,7 @@ def test_the_definitions_that_tensorrt_reads_give_the_reference(backbone_of, bun
     for graph in backbone.network.graphs:
         plain = onnx.inliner.inline_local_functions(onnx.load(bundle.path(graph.name)))
         assert {node.domain for node in plain.graph.node} == {""}
-        feed = {name: tensors[name].numpy() for name in graph.inputs}
+        feed = {name: tensors[name] for name in graph.inputs}
         outputs = onnxruntime.InferenceSession(plain.SerializeToString()).run(graph.outputs, feed)
         for name, output in zip(graph.outputs, outputs, strict=True):
             assert np.corrcoef(output.ravel(), tensors[name].ravel())[0, 1] > 0.9999, name

@@ -1,12 +1,14 @@
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 import torch
 
 from pgc_export.backbones import cav_mae
 from pgc_export.exporter import export_bundle
-from pgc_export.int8 import LARGEST_FACTOR, Int8Linear, _cheapest_accurate_form
+from pgc_export.int8 import LARGEST_FACTOR
+from pgc_export.int8.linear import cheapest_accurate_form
 from pgc_runtime.bundle.files import Bundle
 from tiny_models import TINY, tiny_cav_mae, write_plain_checkpoint
 
@@ -20,15 +22,15 @@ def test_outliers_get_the_form_that_copes_with_them(outliers):
         layer.weight[:, :2] /= 60
     if outliers == "tokens":
         tokens[:, 0] *= 100
-    form = _cheapest_accurate_form(layer, tokens)
-    assert isinstance(form, Int8Linear)
+    weight, tokens = layer.weight.numpy().T, tokens.numpy()
+    form = cheapest_accurate_form(weight, tokens)
     assert (form.channel_scales is not None, form.per_token) == (
         outliers != "none",
         outliers == "tokens",
     )
-    assert form.weight.abs().max() == LARGEST_FACTOR
-    exact = layer(tokens)[:, 1:]
-    assert (form(tokens)[:, 1:] - exact).norm() < 0.04 * exact.norm()
+    assert np.abs(form.weight).max() == LARGEST_FACTOR
+    exact = (tokens @ weight)[:, 1:]
+    assert np.linalg.norm(form(tokens)[:, 1:] - exact) < 0.04 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize(("sharpness", "in_int8"), [(2, True), (12, False)])

@@ -48,7 +48,7 @@ def test_what_it_trains_exports_with_its_labels_and_knows_new_clips(data, tmp_pa
     assert result.stdout.splitlines()[1].split() == ["high,", "blue", "1", "100%", "100%", "100%"]
     invoke(export, "--backbone", "cav-mae", "--checkpoint", checkpoint, "-o", tmp_path / "bundle")
     classifier, rng = Classifier(tmp_path / "bundle", "source"), np.random.default_rng(1)
-    assert (classifier.network.filterbank.rows, classifier.network.pixels.size) == (32, 32)
+    assert (classifier.network.sound.rows, classifier.network.picture.size) == (32, (32, 32))
     for label in CLASSES:
         picture, sound = example(label, rng)
         for sensors in ((picture, sound), (picture, None), (None, sound)):

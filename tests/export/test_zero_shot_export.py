@@ -68,10 +68,10 @@ def test_every_command_takes_an_int8_bundle_with_one_view():
 
 def test_a_row_of_the_head_is_the_scaled_mean_of_its_prompts():
     backbone = load_clip("model", Path("labels.txt"))
-    rows = [backbone.model.class_weight([x.format("guinea pig")]) for x in TEMPLATES]
+    rows = [backbone.source.module.class_weight([x.format("guinea pig")]) for x in TEMPLATES]
     mean = np.mean(rows, axis=0)
     expected = mean / np.linalg.norm(mean) * np.linalg.norm(rows[0])
-    np.testing.assert_allclose(backbone.weight[1], expected, atol=1e-4)
+    np.testing.assert_allclose(backbone.heads["fused"].weight[1], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from shared_data import shared_path
 def accuracies(bundle, frames):
     """Return each view's accuracy in percent over (digit, picture, 8 kHz sound) frames."""
     with Classifier(bundle, "source") as classifier:
-        weight, bias = classifier.bundle.weight, classifier.bundle.bias
+        weight, bias = classifier.calibrator.weight, classifier.calibrator.bias
         hits = {}
         for digit, picture, sound in frames:
             for view, features in classifier.predict(picture, sound, 8000).features.items():

@@ -5,8 +5,10 @@ import copy
 import numpy as np
 import pytest
 
+from pgc_core.head import Head
 from pgc_export import exporter
 from pgc_export.backbones import cav_mae
+from pgc_export.torch_graphs import TorchGraphs
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.parity import Comparison, ParityError, enforce, measure, verify
 from pgc_runtime.engines import open_engine
@@ -27,14 +29,14 @@ def transpose_filterbank(monkeypatch):
 
 
 def use_wrong_norm(monkeypatch):
-    right = exporter.write_graph
+    right = TorchGraphs.to_onnx
 
-    def write_graph(model, *arguments):
-        model = copy.deepcopy(model)
+    def to_onnx(source, *arguments):
+        model = copy.deepcopy(source.module)
         model.norm_a = model.norm
-        right(model, *arguments)
+        return right(TorchGraphs(model), *arguments)
 
-    monkeypatch.setattr(exporter, "write_graph", write_graph)
+    monkeypatch.setattr(TorchGraphs, "to_onnx", to_onnx)
 
 
 @pytest.mark.parametrize("plant", [swap_colours, transpose_filterbank, use_wrong_norm])
@@ -82,5 +84,6 @@ def test_an_engine_with_one_answer_for_every_input_is_rejected(request, fixture)
 )
 def test_each_tolerance_bites(demo_backbone, precision, actual, is_sample, missed):
     pair = Comparison({"fused": np.array([[1, 0.99]])}, {"fused": np.array([actual])}, is_sample)
+    figures = measure([pair], {"fused": Head(np.eye(2), np.zeros(2))})
     with pytest.raises(ParityError, match=missed):
-        enforce(measure([pair], np.eye(2), np.zeros(2)), precision, demo_backbone.network, "")
+        enforce(figures, {"fused": precision}, demo_backbone.network, "")

@@ -15,7 +15,7 @@ from pgc_export.probes import make_probes
 from pgc_export.reference import reference_tensors, reference_views
 from pgc_models.adapgc import AdaPgc
 from pgc_models.cav_mae import CavMae, CavMaeSize
-from pgc_runtime import Classifier
+from pgc_runtime import Classifier, Frame
 from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.engines import open_engine
@@ -34,7 +34,7 @@ def assert_each_graph_matches(backbone, folder, device="cpu"):
     bundle = Bundle(folder)
     engine, precision = open_engine(bundle, device), bundle.manifest.precision
     for probe in make_probes(backbone.network)[:3]:
-        tensors = {name: x.numpy() for name, x in reference_tensors(backbone, probe).items()}
+        tensors = reference_tensors(backbone, probe)
         for graph in backbone.network.graphs:
             outputs = engine.run(graph, [tensors[name] for name in graph.inputs])
             for name, output in zip(graph.outputs, map(engine.fetch, outputs), strict=True):
@@ -62,7 +62,7 @@ def test_each_graph_for_a_cpu(demo_backbone, bundle_of, precision):
 
 def test_each_graph_with_separate_norms(tiny_checkpoint, tmp_path):
     backbone = cav_mae.load(str(tiny_checkpoint), None, "separate")
-    assert backbone.model.separate_norms
+    assert backbone.source.module.separate_norms
     assert backbone.weights_id != cav_mae.load(str(tiny_checkpoint), None).weights_id
     export_bundle(backbone, tmp_path)
     assert_each_graph_matches(backbone, tmp_path)
@@ -70,7 +70,7 @@ def test_each_graph_with_separate_norms(tiny_checkpoint, tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_whole_calibrated_stream(demo_backbone, bundle_of, device):
-    head = (torch.tensor(x).double() for x in (demo_backbone.weight, demo_backbone.bias))
+    head = (torch.tensor(x).double() for x in vars(demo_backbone.heads["fused"]).values())
     reference = AdaPgc(*head)
     bundle = bundle_of("cav-mae", "fp32", target_for(device))
     with Classifier(bundle, "adapgc", device=device) as classifier:
@@ -87,11 +87,13 @@ def test_fp16_keeps_the_labels_of_real_samples(demo_backbone, bundle_of, device)
     encoder = Classifier(bundle_of("cav-mae", "fp16", "tensorrt"), device=device).encoder
     comparisons = [
         parity.Comparison(
-            reference_views(demo_backbone, x), encoder.encode(encoder.read(x.image, x.audio)), True
+            reference_views(demo_backbone, x),
+            encoder(Frame(x.image, x.audio, 16_000)).features,
+            True,
         )
         for x, _ in demo_moments()
     ]
-    for figures in parity.measure(comparisons, demo_backbone.weight, demo_backbone.bias).values():
+    for figures in parity.measure(comparisons, demo_backbone.heads).values():
         assert figures["lowest cosine"] > 0.999
         assert figures["same label on samples"] >= 0.99
 

@@ -28,7 +28,7 @@ def test_pixels(seed):
     _, pixels = preprocessing(CavMaeSize(2, image_size=int(rng.choice([32, 64, 224]))))
     picture = rng.integers(256, size=(*rng.integers(45, 700, 2), 3), dtype=np.uint8)
     square = pixels.crop(picture)
-    expected = preprocess.pixels(picture, pixels.size)
+    expected = preprocess.pixels(picture, pixels.size[0])
     np.testing.assert_allclose(pixels(square), expected, rtol=0, atol=1e-6)
     np.testing.assert_array_equal(pixels.crop(picture[..., ::-1], "bgr"), square)
     picture = picture[: picture.shape[1] * 3 // 2]  # Pillow swaps its passes on a very tall one
@@ -43,7 +43,8 @@ def test_resizing_by_matrices_is_pillows(seed):
     rng = np.random.default_rng(seed)
     _, pixels = preprocessing(CavMaeSize(2, image_size=int(rng.choice([32, 64, 224]))))
     resample = ["bicubic", "bilinear", "lanczos", "hamming", "box", "nearest"][seed % 6]
-    pixels = replace(pixels, resample=resample, shorter_side=[pixels.size, None, 256][seed // 8])
+    resized = [pixels.size, pixels.size, (256, 256)][seed // 8]
+    pixels = replace(pixels, resample=resample, resized=resized, keeps_shape=seed // 8 != 1)
     height, width = sorted(map(int, rng.integers(256, 900, 2)))
     pictures = rng.integers(256, size=(2, height, width, 3), dtype=np.uint8)
     expected = np.array([pixels.crop(picture) for picture in pictures])

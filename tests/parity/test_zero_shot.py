@@ -40,9 +40,7 @@ def assert_matches_transformers(folder, kind, checkpoint, labels, pictures):
     pixels = processor([Image.fromarray(x) for x in pictures], return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(checkpoint)(**tokens, **pixels)
     with Classifier(bundle, "dota") as classifier:
-        head = (
-            torch.tensor(x).double() for x in (classifier.bundle.weight, classifier.bundle.bias)
-        )
+        head = (torch.tensor(x).double() for x in vars(classifier.bundle.heads["fused"]).values())
         reference = Dota(*head)
         for index, picture in enumerate(pictures):
             result, features = classifier.step(picture), expected.image_embeds[index]

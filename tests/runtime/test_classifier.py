@@ -7,7 +7,7 @@ from pgc_core import InputError, StateError
 from pgc_runtime import Classifier
 from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.manifest import BundleError
-from pgc_runtime.engines.onnx_runtime import CpuEngine
+from pgc_runtime.engines.cpu import CpuEngine
 from pgc_runtime.sensors.novelty import new_samples
 
 

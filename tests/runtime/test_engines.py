@@ -130,7 +130,7 @@ def test_bound_outputs_feed_the_next_graph_and_outlive_later_runs(demo_backbone,
     runs = []
     for probe in make_probes(demo_backbone.network)[:2]:
         expected = reference_tensors(demo_backbone, probe)
-        tensors = {name: expected[name].numpy().copy() for name in demo_backbone.preprocess}
+        tensors = {name: expected[name].copy() for name in demo_backbone.preprocess}
         for graph in demo_backbone.network.graphs:
             outputs = engine.run(graph, [tensors[x] for x in graph.inputs])
             tensors.update(zip(graph.outputs, outputs, strict=True))

@@ -26,8 +26,7 @@ def device(request):
     if request.param != "host":
         need(request.param)
     with pytest.MonkeyPatch.context() as patch:
-        for registry in (engines.ENGINES, engines.GPU_ENGINES):
-            patch.setitem(registry, "host", HostEngine)
+        patch.setitem(engines.ENGINES, "host", HostEngine)
         yield request.param
 
 

@@ -1,39 +1,116 @@
 """A backbone is one declaration. Export, parity, engines and commands are shared by all."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from numpy.typing import NDArray
-from torch import Tensor, nn
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
 
-from pgc_runtime.bundle.labels import Label
-from pgc_runtime.bundle.manifest import Network
-from pgc_runtime.sensors.sound import Floats
+from pgc_core import InputError
+from pgc_core.head import Head
+from pgc_export.graphs import Feed
+from pgc_runtime.bundle.labels import Label, read_labels
+from pgc_runtime.bundle.manifest import Graph, Network
+from pgc_runtime.sensors.inputs import PICTURE, SOUND, Input
+from pgc_runtime.sensors.waveform import Waveform, padded
+
+Preprocess = Callable[[NDArray[Any]], ArrayLike]  # a whole picture, or a window, to one tensor
+
+# For a model of one sensor: the names of its tensor and its graph, and its view in a pair.
+TOWERS = {PICTURE: ("pixels", "image_tower", "video"), SOUND: ("sound", "audio_tower", "audio")}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a source should write a graph, which is then in fp32."""
+
+    kernels: str  # names the function that chooses substitutes, which only torch modules use
+    batched: bool  # for any number of frames at once, if the model allows
+    varying: Collection[str]  # the inputs whose last axis may be shorter
+
+
+class Source(Protocol):
+    """Where a backbone's graphs, and the outputs that they are held to, come from."""
+
+    def run(self, graph: Graph, feed: Feed) -> Feed: ...
+
+    def to_onnx(self, graph: Graph, feeds: Sequence[Feed], style: Style) -> ir.Model: ...
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """A model's own preprocessing, and the recipe by which the runtime repeats it."""
+
+    recipe: Input
+    reference: Preprocess
+
+    def with_fixed_shape(self) -> "Preprocessor":
+        """Repeat a short sound to fill its window, which keeps a pooled feature near its own."""
+        recipe = self.recipe
+        if not (isinstance(recipe, Waveform) and recipe.varies):
+            return self
+        return Preprocessor(
+            replace(recipe, padding="repeat"),
+            lambda window: self.reference(padded(window, recipe.samples, "repeat")),
+        )
 
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
-    model: nn.Module  # with a method for each graph of `network`, by the graph's name
+    source: Source
     network: Network
-    # The reference's preprocessing, from a whole picture or a window to one input of the graphs.
-    preprocess: Mapping[str, Callable[[NDArray[Any]], Tensor]]
-    weight: Floats  # (classes, width)
-    bias: Floats  # (classes,)
+    preprocess: Mapping[str, Preprocess]  # the model's own, for each input of `network`
+    heads: Mapping[str, Head]  # for each view, in float32; views may share one
     labels: list[Label]
-    weights_id: str  # of all that decides the logits, the head included
+    weights_id: str  # of all that decides the logits, the heads included
     graphs_id: str | None = None  # of the graphs alone, if they serve any labels
     remark: str = ""  # what the user should know about the export
     example: Path | None = None  # a clip that comes with the model, to check it on and try it with
 
+    def with_fixed_shapes(self) -> "Backbone":
+        fixed = {
+            name: Preprocessor(recipe, self.preprocess[name]).with_fixed_shape()
+            for name, recipe in self.network.inputs.items()
+        }
+        network = replace(self.network, inputs={name: x.recipe for name, x in fixed.items()})
+        return replace(self, network=network, preprocess={n: x.reference for n, x in fixed.items()})
 
-def fingerprint(tensors: Mapping[str, Tensor], *settings: object) -> str:
-    """Hash a model's tensors, and the settings that change what it computes."""
+
+def one_view(
+    name: str, source: Source, preprocessor: Preprocessor, head: Head, *others: Any, **named: Any
+) -> Backbone:
+    """Declare a model of one input and one graph, which are named in `TOWERS`."""
+    tensor, tower, _ = TOWERS[preprocessor.recipe.sensor]
+    network = Network({tensor: preprocessor.recipe}, [Graph(tower, [tensor], ["fused"])], ["fused"])
+    preprocess = {tensor: preprocessor.reference}
+    return Backbone(name, source, network, preprocess, {"fused": head}, *others, **named)
+
+
+def class_labels(
+    checkpoint: object, classes: int, file: Path | None, own: Sequence[Label] | None
+) -> tuple[list[Label], str]:
+    """Return the file's labels, or else the model's own, or else numbers and a remark."""
+    labels = read_labels(file) if file else list(own or [])
+    if not labels:
+        remark = f"{checkpoint} holds no label names, so classes are numbered; see --labels."
+        return [Label(str(index)) for index in range(classes)], remark
+    if len(labels) != classes:
+        raise InputError(
+            f"{file or checkpoint} has {len(labels)} labels, but the model has {classes} "
+            "classes; give --labels the list that it was trained with"
+        )
+    return labels, ""
+
+
+def fingerprint(tensors: Mapping[str, Any], *settings: object) -> str:
+    """Hash a model's tensors or arrays, and the settings that change what it computes."""
     digest = hashlib.sha256(repr(settings).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(name.encode())
-        digest.update(tensor.detach().contiguous().numpy().data)
+        digest.update(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

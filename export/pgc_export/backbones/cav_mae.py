@@ -4,16 +4,20 @@ from functools import partial
 from pathlib import Path
 
 from pgc_core import InputError
-from pgc_export.backbones import Backbone, fingerprint
+from pgc_core.head import Head
+from pgc_export.backbones import Backbone, class_labels, fingerprint
 from pgc_export.download import VGGSOUND, downloaded
+from pgc_export.torch_graphs import TorchGraphs
 from pgc_models import demo, preprocess
 from pgc_models.cav_mae import CavMaeSize
 from pgc_models.checkpoint import Checkpoint, CheckpointError, read_checkpoint
 from pgc_runtime.bundle.labels import Label, read_labels
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Graph, Network
+from pgc_runtime.bundle.manifest import Graph, Network
 from pgc_runtime.sensors.picture import Pixels
 from pgc_runtime.sensors.sound import Filterbank
 
+FBANK, PIXELS = "fbank", "pixels"
+VIEWS = ["fused", "audio", "video"]
 # Each tower ends in its own view, so one sensor needs one graph and unchanged sound needs none.
 GRAPHS = [
     Graph("audio_tower", [FBANK], ["audio_tokens", "audio"]),
@@ -23,14 +27,10 @@ GRAPHS = [
 
 
 def preprocessing(size: CavMaeSize) -> tuple[Filterbank, Pixels]:
+    square = size.image_size, size.image_size
     return (
         Filterbank(size.audio_rows, preprocess.FBANK_MEAN, preprocess.FBANK_DEVIATION),
-        Pixels(
-            size.image_size,
-            preprocess.IMAGENET_MEAN,
-            preprocess.IMAGENET_DEVIATION,
-            size.image_size,
-        ),
+        Pixels(square, square, True, preprocess.IMAGENET_MEAN, preprocess.IMAGENET_DEVIATION),
     )
 
 
@@ -52,34 +52,25 @@ def open_checkpoint(checkpoint: str, view_norms: str | None, any_head: bool = Fa
 
 
 def load(checkpoint: str | None, labels: Path | None, view_norms: str | None = None) -> Backbone:
-    names = None if labels is None else read_labels(labels)
-    if checkpoint == "vggsound":
-        names = names or downloaded(VGGSOUND["labels"], read_labels)  # for their mids
     stored = open_checkpoint(checkpoint or "demo", view_norms)
-    model = stored.model
-    names = names or [Label(name) for name in stored.labels or []]
-    size = model.size
-    remark = "" if checkpoint else "No --checkpoint given: this is the digits demo, for 0 to 9."
-    if not names:
-        remark = f"{checkpoint} holds no label names, so classes are numbered; see --labels."
-        names = [Label(str(index)) for index in range(size.classes)]
-    if len(names) != size.classes:
-        raise InputError(
-            f"{labels or checkpoint} has {len(names)} labels, but the model has {size.classes} "
-            "classes; give --labels the list that it was trained with"
-        )
+    model, size = stored.model, stored.model.size
+    own = [Label(name) for name in stored.labels or []]
+    if checkpoint == "vggsound":
+        own = downloaded(VGGSOUND["labels"], read_labels)  # for their mids
+    names, remark = class_labels(checkpoint, size.classes, labels, own)
+    if not checkpoint:
+        remark = "No --checkpoint given: this is the digits demo, for 0 to 9."
     filterbank, pixels = preprocessing(size)
     head = model.head.state_dict()
     return Backbone(
         name="cav-mae",
-        model=model,
-        network=Network(GRAPHS, ["fused", "audio", "video"], pixels, filterbank),
+        source=TorchGraphs(model),
+        network=Network({PIXELS: pixels, FBANK: filterbank}, GRAPHS, VIEWS),
         preprocess={
             FBANK: partial(preprocess.filterbank, rows=size.audio_rows),
             PIXELS: partial(preprocess.pixels, size=size.image_size),
         },
-        weight=head["weight"].numpy(),
-        bias=head["bias"].numpy(),
+        heads=dict.fromkeys(VIEWS, Head(head["weight"].numpy(), head["bias"].numpy())),
         labels=names,
         weights_id=fingerprint(model.state_dict(), model.separate_norms),
         remark=remark,

@@ -1,8 +1,12 @@
 """Where pgc-edge keeps what it can make or fetch again."""
 
 import hashlib
-import os
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 
 def digest(key: object) -> str:
@@ -11,5 +15,13 @@ def digest(key: object) -> str:
 
 
 def cache_folder(name: str) -> Path:
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(root, "pgc-edge", name)
+    """A user with no home gets a private folder that lasts as long as the process."""
+    with suppress(RuntimeError):  # how newer versions say that there is no home; older ones give ~
+        if (root := user_cache_path("pgc-edge")).is_absolute():
+            return root / name
+    return Path(_temporary().name, name)
+
+
+@cache
+def _temporary() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="pgc-edge-")

@@ -1,7 +1,6 @@
 """A bundle on disk: a folder with a manifest, the graphs, the head and the parity probes."""
 
 import hashlib
-from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,32 +10,18 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from pgc_runtime.bundle.manifest import BundleError, read_manifest
-
-# The key under which ONNX names a file of external data. No graph of ours holds this word.
-EXTERNAL_DATA_KEY = b"location"
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(2**18):
-            yield block
+from pgc_core.head import Head, stored_heads
+from pgc_runtime.bundle.external_data import has_external_data
+from pgc_runtime.bundle.manifest import BundleError
+from pgc_runtime.bundle.schema import read_manifest
 
 
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
-    for block in _blocks(path):
-        digest.update(block)
+    with path.open("rb") as file:
+        while block := file.read(2**18):
+            digest.update(block)
     return digest.hexdigest()
-
-
-def _names_another_file(graph: Path) -> bool:
-    tail = b""
-    for block in _blocks(graph):
-        if EXTERNAL_DATA_KEY in tail + block:
-            return True
-        tail = block[-len(EXTERNAL_DATA_KEY) :]
-    return False
 
 
 class Bundle:
@@ -52,15 +37,13 @@ class Bundle:
             if not path.is_file() or sha256_of(path) != file.sha256:
                 raise self.fault(role, "is damaged" if path.exists() else "is missing")
         for role, path in self.graph_paths().items():
-            if _names_another_file(path):
+            try:
+                is_external = has_external_data(path)
+            except ValueError as error:
+                raise self.fault(role, "is not ONNX") from error
+            if is_external:
                 raise self.fault(role, "keeps data in another file")
-        head = self.arrays("head")
-        if head.keys() != {"weight", "bias"} or any(x.dtype != np.float32 for x in head.values()):
-            raise self.fault("head", "is not a linear head")
-        self.weight, self.bias = head["weight"], head["bias"]
-        classes = len(self.manifest.labels)
-        if self.weight.shape[:-1] != (classes,) or self.bias.shape != (classes,):
-            raise self.fault("head", f"has shape {self.weight.shape}, for {classes} labels")
+        self.heads = self._read_heads()  # by view; views may share one
 
     def path(self, role: str) -> Path:
         return self.folder / self.manifest.files[role].name
@@ -73,6 +56,24 @@ class Bundle:
             return load_file(self.path(role))
         except (SafetensorError, TypeError) as error:  # the second, for a type that NumPy lacks
             raise self.fault(role, "is damaged") from error
+
+    def _read_heads(self) -> dict[str, Head]:
+        arrays, views = self.arrays("head"), self.manifest.network.views
+        try:
+            weight, bias = stored_heads(arrays, views, None)
+        except KeyError as error:
+            raise self.fault("head", "is not a linear head") from error
+        if any(x.dtype != np.float32 for x in arrays.values()):
+            raise self.fault("head", "is not a linear head")
+        if isinstance(weight, dict):
+            heads = {view: Head(weight[view], bias[view]) for view in views}
+        else:
+            heads = dict.fromkeys(views, Head(weight, bias))
+        classes = len(self.manifest.labels)
+        for head in heads.values():
+            if head.weight.shape[:-1] != (classes,) or head.bias.shape != (classes,):
+                raise self.fault("head", f"has shape {head.weight.shape}, for {classes} labels")
+        return heads
 
     def fault(self, role: str, cause: str) -> BundleError:
         return BundleError(f"{self.path(role)} {cause}; copy or export the bundle again")

@@ -1,31 +1,19 @@
-"""A bundle's description of itself, as stored in manifest.json."""
+"""A bundle's description of itself. `schema.py` says how it is stored."""
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Annotated
-
-import msgspec
-from msgspec import Meta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from pgc_core import InputError
-from pgc_runtime.limits import LARGEST_MANIFEST, LONGEST_LABEL, MOST_LABELS, read_at_most
+from pgc_runtime.sensors.inputs import PICTURE, SOUND, Input
 from pgc_runtime.sensors.picture import Pixels
-from pgc_runtime.sensors.sound import SAMPLE_RATE, Filterbank
+from pgc_runtime.sensors.sound import SAMPLE_RATE, Sound
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PRECISIONS = ("fp32", "fp16", "int8")
-# The graphs' inputs, one a sensor.
-FBANK, PIXELS = "fbank", "pixels"
 BATCH_AXIS = "batch"  # the name of every input's first axis, in a batched bundle
-
-Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]  # so never a path
-Names = Annotated[list[Name], Meta(min_length=1, max_length=4)]
-Labels = Annotated[
-    list[Annotated[str, Meta(max_length=LONGEST_LABEL)]], Meta(max_length=MOST_LABELS)
-]
 
 
 class BundleError(InputError):
@@ -34,47 +22,71 @@ class BundleError(InputError):
 
 @dataclass(frozen=True)
 class Graph:
-    """Tensors are named across graphs: an input is a sensor's, or an earlier graph's output."""
+    """Tensors are named across graphs: each is an input, or an earlier graph's output."""
 
-    name: Name
-    inputs: Names
-    outputs: Names
+    name: str
+    inputs: list[str]
+    outputs: list[str]
 
 
 @dataclass(frozen=True)
 class Network:
-    """How a picture and a sound become views. A view is a graph output of shape (n, width)."""
+    """How a frame becomes views. A view is a graph output of shape (n, its own width)."""
 
-    graphs: Annotated[list[Graph], Meta(max_length=6)]
-    views: Names
-    pixels: Pixels
-    filterbank: Filterbank | None
+    inputs: Mapping[str, Input]  # by tensor name, and at most one for each sensor
+    graphs: list[Graph]
+    views: list[str]
+
+    def __post_init__(self) -> None:
+        if len(self.sensors) < len(self.inputs):
+            raise ValueError("it has two inputs for one sensor")
+        made = set(self.inputs)
+        for graph in self.graphs:
+            if set(graph.inputs) - made or set(graph.outputs) & made:
+                raise ValueError(f"the {graph.name} graph does not follow from those before it")
+            made.update(graph.outputs)
+        views = set(self.views)
+        if not views <= made - self.inputs.keys() or len(views) < len(self.views):
+            raise ValueError("its views are not those of its graphs")
+
+    @cached_property
+    def sensors(self) -> dict[str, Input]:
+        """The inputs by sensor."""
+        return {recipe.sensor: recipe for recipe in self.inputs.values()}
+
+    @property
+    def picture(self) -> Pixels | None:
+        return recipe if isinstance(recipe := self.sensors.get(PICTURE), Pixels) else None
+
+    @property
+    def sound(self) -> Sound | None:
+        return recipe if isinstance(recipe := self.sensors.get(SOUND), Sound) else None
 
     @property
     def sees(self) -> bool:
-        return self.pixels is not None
+        return PICTURE in self.sensors
 
     @property
     def sample_rate(self) -> int:
         """The rate of the sound that the model takes."""
-        return SAMPLE_RATE
+        return self.sound.sample_rate if self.sound else SAMPLE_RATE
 
     @property
     def window_samples(self) -> int | None:
         """The samples of sound that the model hears at once, if it hears at all."""
-        return self.filterbank.samples if self.filterbank else None
+        return self.sound.samples if self.sound else None
 
     def sources(self, tensor: str) -> set[str]:
-        """Return the sensor inputs that a tensor depends on."""
+        """Return the sensors that a tensor depends on."""
         for graph in self.graphs:
             if tensor in graph.outputs:
                 return set().union(*map(self.sources, graph.inputs))
-        return {tensor}
+        return {self.inputs[tensor].sensor}
 
 
 @dataclass(frozen=True)
 class StoredFile:
-    name: Name
+    name: str
     sha256: str
 
 
@@ -84,61 +96,35 @@ class Manifest:
     weights_id: str  # of the checkpoint's tensors, whatever the precision
     target: str
     precision: str
-    labels: Labels
-    label_ids: Labels  # the label file's `mid` of each class, or empty text
+    labels: list[str]
+    label_ids: list[str]  # the label file's `mid` of each class, or empty text
     network: Network
     files: dict[str, StoredFile]  # "head", "probes" and each graph
     parity: dict[str, dict[str, float]]  # per view, as measured at export
     tools: dict[str, str]
     batched: bool = False  # whether the graphs take several frames at once
+    fp32_views: Sequence[str] = ()  # of a pair whose other half has a lower precision
+
+    def __post_init__(self) -> None:
+        if sorted(self.files) != sorted(["head", "probes", *(x.name for x in self.network.graphs)]):
+            raise ValueError("its files are not those of its graphs")
+
+    @property
+    def precisions(self) -> dict[str, str]:
+        """By view."""
+        return {x: "fp32" if x in self.fp32_views else self.precision for x in self.network.views}
+
+    @property
+    def exact(self) -> bool:
+        """Whether pictures need exact resizing. Lower precisions hide a level in a pixel."""
+        sources = self.network.sources
+        return any(x == "fp32" and PICTURE in sources(view) for view, x in self.precisions.items())
 
     @property
     def model_id(self) -> str:
         """What a state file is tied to. Precision and device are left out on purpose."""
-        preprocessing = [self.network.pixels, self.network.filterbank]
-        identity = json.dumps([self.weights_id, self.labels, preprocessing], default=asdict)
+        from pgc_runtime.bundle.schema import input_identity
+
+        inputs = [input_identity(self.network.sensors.get(sensor)) for sensor in (PICTURE, SOUND)]
+        identity = json.dumps([self.weights_id, self.labels, inputs])
         return hashlib.sha256(identity.encode()).hexdigest()
-
-    def to_json(self) -> str:
-        fields = {"format_version": FORMAT_VERSION} | asdict(self)
-        return json.dumps(fields, indent=1, ensure_ascii=False) + "\n"
-
-
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise BundleError(
-            f"{folder} is not a bundle: it has no {MANIFEST}; make one with pgc-export"
-        )
-    content = read_at_most(path, LARGEST_MANIFEST)
-    try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version == FORMAT_VERSION:
-            return _coherent(msgspec.json.decode(content, type=Manifest))
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BundleError(
-            f"{path} is damaged ({str(error)[:200]}); copy or export the bundle again"
-        ) from error
-    raise BundleError(f"{folder} has bundle format {version}; upgrade pgc-edge to read it")
-
-
-@dataclass(frozen=True)
-class _Versioned:
-    format_version: int
-
-
-def _coherent(manifest: Manifest) -> Manifest:
-    network = manifest.network
-    if manifest.precision not in PRECISIONS:
-        raise ValueError(f"there is no precision {manifest.precision!r}")
-    if sorted(manifest.files) != sorted(["head", "probes", *(x.name for x in network.graphs)]):
-        raise ValueError("its files are not those of its graphs")
-    sensors = {PIXELS, FBANK} if network.filterbank else {PIXELS}
-    made: set[str] = set()
-    for graph in network.graphs:
-        if set(graph.inputs) - sensors - made or set(graph.outputs) & (sensors | made):
-            raise ValueError(f"the {graph.name} graph does not follow from those before it")
-        made.update(graph.outputs)
-    if not made >= set(network.views) or len(set(network.views)) < len(network.views):
-        raise ValueError("its views are not those of its graphs")
-    return manifest

@@ -1,4 +1,4 @@
-"""How close an export must be to the PyTorch reference, and the check on the device."""
+"""How close an export must be to its reference, and the check on the device."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,21 +10,25 @@ import numpy as np
 import PIL
 
 from pgc_core import PgcError
+from pgc_core.head import Head
 from pgc_runtime.bundle.cache import cache_folder, digest
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.manifest import Network
+from pgc_runtime.bundle.manifest import Manifest, Network
+from pgc_runtime.bundle.schema import manifest_json
 from pgc_runtime.engines import Engine
 from pgc_runtime.engines.gpu import GpuEngine
+from pgc_runtime.extras import DeviceError
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
 from pgc_runtime.inference.launcher import Camera
-from pgc_runtime.sensors.channels import to_mono
-from pgc_runtime.sensors.sound import SAMPLE_RATE, Floats
+from pgc_runtime.sensors.inputs import PICTURE, SOUND
+from pgc_runtime.sensors.sound import Floats
 
 Views = Mapping[str, Floats]  # (1, width) each
 Figures = dict[str, dict[str, float]]  # by view, then by measure
 
+PROBE_ARRAYS = {PICTURE: "pictures", SOUND: "sounds"}  # in the file of probes
 LARGEST_ERROR = "largest error"
 # The other measures are floors.
 TOLERANCES = {
@@ -47,7 +51,7 @@ class Comparison:
     is_sample: bool = False
 
 
-def measure(comparisons: Sequence[Comparison], weight: Floats, bias: Floats) -> Figures:
+def measure(comparisons: Sequence[Comparison], heads: Mapping[str, Head]) -> Figures:
     figures: Figures = {}
     for view in dict.fromkeys(view for pair in comparisons for view in pair.expected):
         pairs = [pair for pair in comparisons if view in pair.expected]
@@ -56,7 +60,7 @@ def measure(comparisons: Sequence[Comparison], weight: Floats, bias: Floats) -> 
         with np.errstate(all="ignore"):  # a NaN is reported as a miss
             lengths = np.linalg.norm(expected, axis=1) * np.linalg.norm(actual, axis=1)
             cosines = (expected * actual).sum(axis=1) / lengths
-            wanted, given = ((rows @ weight.T + bias).argmax(axis=1) for rows in (expected, actual))
+            wanted, given = (heads[view](rows).argmax(axis=1) for rows in (expected, actual))
         measures = {LARGEST_ERROR: np.abs(expected - actual).max(), "lowest cosine": cosines.min()}
         if (samples := np.array([pair.is_sample for pair in pairs])).any():
             measures["mean cosine on samples"] = cosines[samples].mean()
@@ -65,11 +69,11 @@ def measure(comparisons: Sequence[Comparison], weight: Floats, bias: Floats) -> 
     return figures
 
 
-def enforce(figures: Figures, precision: str, network: Network, remedy: str) -> None:
+def enforce(figures: Figures, precisions: Mapping[str, str], network: Network, remedy: str) -> None:
     """Raise at the first graph that misses, since those after it inherit its error."""
     made = [(graph, view) for graph in network.graphs for view in graph.outputs if view in figures]
     for graph, view in made:
-        measures = figures[view]
+        measures, precision = figures[view], precisions[view]
         for name, limit in TOLERANCES[precision].items():
             value = measures.get(name, limit)
             if not (value <= limit if name == LARGEST_ERROR else value >= limit):
@@ -80,22 +84,26 @@ def enforce(figures: Figures, precision: str, network: Network, remedy: str) -> 
                 )
 
 
-def describe(figures: Figures, precision: str) -> str:
-    """Give the worst view's figure for each measure that the precision is held to."""
-    parts = []
-    for name, limit in TOLERANCES[precision].items():
-        if values := [measures[name] for measures in figures.values() if name in measures]:
-            worst = max(values) if name == LARGEST_ERROR else min(values)
-            parts.append(f"{name} {worst:.4g} (limit {limit:g})")
-    return f"Parity passed for {', '.join(figures)} in {precision}: {', '.join(parts)}"
+def describe(figures: Figures, manifest: Manifest) -> str:
+    """Give the worst view's figure for each measure that its precision is held to."""
+    sentences = []
+    for precision, limits in TOLERANCES.items():
+        views, parts = [x for x in figures if manifest.precisions.get(x) == precision], []
+        for name, limit in limits.items():
+            if values := [figures[view][name] for view in views if name in figures[view]]:
+                worst = max(values) if name == LARGEST_ERROR else min(values)
+                parts.append(f"{name} {worst:.4g} (limit {limit:g})")
+        if views:
+            sentences.append(f"for {', '.join(views)} in {precision}: {', '.join(parts)}")
+    return f"Parity passed {'; '.join(sentences)}"
 
 
 def verify(bundle: Bundle, engine: Engine) -> Figures:
     """Run the bundle's probes through this device's preprocessing and engine."""
     manifest = bundle.manifest
     try:
-        figures = measure(_probe_comparisons(bundle, engine), bundle.weight, bundle.bias)
-    except PgcError:
+        figures = measure(_probe_comparisons(bundle, engine), bundle.heads)
+    except DeviceError:
         raise
     except Exception as error:  # the engines' exceptions share no narrower base
         cause = " ".join(str(error).split())[:200]
@@ -106,7 +114,7 @@ def verify(bundle: Bundle, engine: Engine) -> Figures:
     receipt = _receipt(bundle, engine)
     with suppress(OSError):  # on a read-only disk the check is simply repeated at each start
         receipt.unlink(missing_ok=True)
-    enforce(figures, manifest.precision, manifest.network, remedy)
+    enforce(figures, manifest.precisions, manifest.network, remedy)
     with suppress(OSError):
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
@@ -115,23 +123,30 @@ def verify(bundle: Bundle, engine: Engine) -> Figures:
 
 def _probe_comparisons(bundle: Bundle, engine: Engine) -> list[Comparison]:
     network, probes = bundle.manifest.network, bundle.arrays("probes")
-    precision, pictures = bundle.manifest.precision, probes["pictures"]
-    if not len(pictures):
+    pictures, sounds = (probes.get(PROBE_ARRAYS[sensor]) for sensor in (PICTURE, SOUND))
+    indices = list(range(len(probes[f"view.{network.views[0]}"])))
+    if not indices:
         raise ValueError("it is empty")
-    indices = list(range(len(pictures)))
-    windows = [to_mono(probes["sounds"][None, x]) if network.filterbank else None for x in indices]
-    encoder = Encoder(network, engine, precision)
+    frames = [
+        Frame(
+            None if pictures is None else pictures[index],
+            None if sounds is None else sounds[index],
+            network.sample_rate,
+        )
+        for index in indices
+    ]
+    encoder = Encoder(network, engine, bundle.manifest.exact)
     if isinstance(engine, GpuEngine):
-        on_gpu, batches = GpuEncoder(network, engine, precision), [[x] for x in indices]
+        on_gpu = GpuEncoder(network, engine, bundle.manifest.exact)
+        batches = [[x] for x in indices]
         if engine.batch > 1:
             batches.append(indices * engine.batch)
         indices, found = [index for batch in batches for index in batch], []
         for batch in batches:
-            frames = [Frame(pictures[x], windows[x], SAMPLE_RATE) for x in batch]
             cameras = [Camera(encoder.sources) for _ in batch]
-            found += [encoding.features for encoding in on_gpu.encode(cameras, frames)]
+            found += [x.features for x in on_gpu.encode(cameras, [frames[x] for x in batch])]
     else:
-        found = [encoder.encode(encoder.read(pictures[x], windows[x])) for x in indices]
+        found = [encoder(frame).features for frame in frames]
     return [
         Comparison({view: probes[f"view.{view}"][None, index] for view in network.views}, actual)
         for index, actual in zip(indices, found, strict=True)
@@ -145,5 +160,5 @@ def verify_once(bundle: Bundle, engine: Engine) -> None:
 
 
 def _receipt(bundle: Bundle, engine: Engine) -> Path:
-    setting = [bundle.manifest.to_json(), engine.identity, np.__version__, PIL.__version__]
+    setting = [manifest_json(bundle.manifest), engine.identity, np.__version__, PIL.__version__]
     return cache_folder("verified") / digest(setting)

@@ -12,11 +12,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from pgc_core.arrays import to_numpy
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Graph
+from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.inference.classifier import Classifier, step_all
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.progress import progress
+from pgc_runtime.sensors.inputs import Input
 
 SOUND_RATE = 48_000
 WARM_UP_ROUNDS, FEWEST_ROUNDS = 2, 5
@@ -56,7 +57,8 @@ def bench(
     """Every round brings a new picture and a new window of sound, also to `others` on its model."""
     cameras = [classifier, *others]
     rng = np.random.default_rng(0)
-    samples = (classifier.network.window_samples or 0) * 3
+    network = classifier.network
+    samples = (network.window_samples or 0) * SOUND_RATE // network.sample_rate
     times: dict[str, list[float]] = defaultdict(list)
 
     def timed(stage: str, work: Callable[[], Any]) -> Any:
@@ -69,12 +71,11 @@ def bench(
     for _ in progress(_rounds(seconds, most_rounds), "Timing"):
         frames = [made_up_frame(rng, samples) for _ in cameras]
         timed(WHOLE_FRAME, partial(step_all, cameras, frames))
-        frames = [frame._replace(image=made_up_frame(rng, 0).image) for frame in frames]
-        timed("new picture, same sound", partial(step_all, cameras, frames))
+        if len(network.sensors) > 1:
+            frames = [frame._replace(image=made_up_frame(rng, 0).image) for frame in frames]
+            timed("new picture, same sound", partial(step_all, cameras, frames))
         with pools.limit(limits=1, user_api="blas"):
             _stages(classifier, made_up_frame(rng, samples), timed)
-    if not samples:
-        del times["new picture, same sound"]
     stages = {
         stage: Timing(*map(float, np.percentile(spent[WARM_UP_ROUNDS:], [50, 99])))
         for stage, spent in times.items()
@@ -106,21 +107,23 @@ def _stages(classifier: Classifier, frame: Frame, timed: Callable[..., Any]) -> 
         )
         views = encoding.features
     else:
-        views = _graph_stages(classifier, frame.image, frame.audio, timed)
+        views = _graph_stages(classifier, frame, timed)
     timed("calibrator", lambda: to_numpy(classifier.calibrator.step(views)))
 
 
 def _graph_stages(
-    classifier: Classifier, picture: Any, sound: Any, timed: Callable[..., Any]
+    classifier: Classifier, frame: Frame, timed: Callable[..., Any]
 ) -> dict[str, Any]:
     network, encoder = classifier.network, classifier.encoder
-    square = partial(encoder.read, picture, None)
-    tensors = {PIXELS: timed("prepare picture", lambda: network.pixels(square()[PIXELS])[None])}
-    if filterbank := network.filterbank:
-        window: Any = partial(filterbank.window, sample_rate=SOUND_RATE)
-        tensors[FBANK] = timed(
-            "prepare sound", lambda: filterbank(window(filterbank.newest(sound, SOUND_RATE)))[None]
-        )
+
+    def prepare(recipe: Input) -> Any:
+        given: Any = recipe.given(frame)
+        return recipe(recipe.read(given, frame, classifier.bundle.manifest.exact).shown)[None]
+
+    tensors = {
+        name: timed(f"prepare {recipe.sensor}", partial(prepare, recipe))
+        for name, recipe in network.inputs.items()
+    }
     views = {}
 
     def run(graph: Graph) -> None:

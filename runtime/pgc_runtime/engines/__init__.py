@@ -6,7 +6,8 @@ from typing import Any, Protocol
 from pgc_core import InputError
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Graph
-from pgc_runtime.engines.onnx_runtime import CpuEngine, CudaEngine
+from pgc_runtime.engines.cpu import CpuEngine
+from pgc_runtime.engines.onnx_runtime import CudaEngine
 from pgc_runtime.engines.tensorrt import TensorRtEngine
 from pgc_runtime.sensors.sound import Floats
 
@@ -26,14 +27,15 @@ class Engine(Protocol):
         """Copy an output to a NumPy array."""
 
 
-GPU_ENGINES: dict[str, type[CudaEngine | TensorRtEngine]] = {
-    "cuda": CudaEngine,
-    "tensorrt": TensorRtEngine,
-}
-ENGINES: dict[str, type[CpuEngine | CudaEngine | TensorRtEngine]] = {
-    "cpu": CpuEngine,
-    **GPU_ENGINES,
-}
+class EngineKind(Protocol):
+    @property
+    def targets(self) -> Sequence[str]:
+        """Those whose bundles it runs."""
+
+    def open(self, bundle: Bundle, threads: int | None, batch: int) -> Engine: ...
+
+
+ENGINES: dict[str, EngineKind] = {"cpu": CpuEngine, "cuda": CudaEngine, "tensorrt": TensorRtEngine}
 
 
 def open_engine(
@@ -50,6 +52,4 @@ def open_engine(
         raise InputError(f"threads is {threads}; give 1 or more")
     if batch < 1:
         raise InputError(f"batch is {batch}; give 1 or more")
-    if device in GPU_ENGINES:
-        return GPU_ENGINES[device](bundle, batch)
-    return CpuEngine(bundle.graph_paths(), threads)
+    return ENGINES[device].open(bundle, threads, batch)

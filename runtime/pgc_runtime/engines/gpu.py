@@ -35,6 +35,10 @@ class GpuEngine(ABC):
         self.identity += f", {gpu.xp.__name__} {gpu.xp.__version__}, batch {self.batch}"
         self.bound = gpu.submit(self._bind_all).result()
 
+    @classmethod
+    def open(cls: Any, bundle: Bundle, threads: int | None, batch: int) -> "GpuEngine":
+        return cls(bundle, batch)
+
     @abstractmethod
     def _bind(self, graph: Graph, frames: int, stream: Any) -> BoundGraph:
         """Load a graph, and capture its run on `stream`, which is the current one."""

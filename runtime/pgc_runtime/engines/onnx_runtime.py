@@ -1,12 +1,9 @@
-"""ONNX Runtime, on the CPU and on CUDA."""
+"""ONNX Runtime's sessions, and its engine for CUDA."""
 
 import contextlib
 import io
 import os
-import platform
-import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +15,8 @@ from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
 from pgc_runtime.engines.cuda import address, cuda
 from pgc_runtime.engines.gpu import BoundGraph, GpuEngine
-from pgc_runtime.extras import DeviceError, gpu_name, require
-from pgc_runtime.sensors.sound import Floats
+from pgc_runtime.extras import DeviceError, gpu_name, how_to_install, require
 
-# On the CPU each of these is slower than the two steps that it replaces.
-SLOWER_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
 
@@ -31,7 +25,7 @@ def usable_cores() -> int:
     return min(physical, len(os.sched_getaffinity(0))) if psutil.LINUX else physical
 
 
-def _session_options(onnxruntime: Any, threads: int, frames: int = 1) -> Any:
+def session_options(onnxruntime: Any, threads: int, frames: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors reach us as exceptions
@@ -42,7 +36,7 @@ def _session_options(onnxruntime: Any, threads: int, frames: int = 1) -> Any:
     return options
 
 
-def _open_session(onnxruntime: Any, path: Path, options: Any, provider: Any, **more: Any) -> Any:
+def open_session(onnxruntime: Any, path: Path, options: Any, provider: Any, **more: Any) -> Any:
     try:
         return onnxruntime.InferenceSession(
             path, options, [provider], enable_fallback=False, **more
@@ -52,38 +46,6 @@ def _open_session(onnxruntime: Any, path: Path, options: Any, provider: Any, **m
             f"onnxruntime {onnxruntime.__version__} cannot load {path.name} on this device "
             f"({' '.join(str(error).split())[-300:]}); run pgc doctor"
         ) from error
-
-
-class CpuEngine:
-    targets = ("cpu", "cuda", "tensorrt")
-
-    def __init__(self, graphs: Mapping[str, Path], threads: int | None) -> None:
-        onnxruntime = require("onnxruntime")
-        self._version = onnxruntime.__version__
-        options = _session_options(onnxruntime, threads or usable_cores())
-        self._sessions = {
-            name: _open_session(
-                onnxruntime,
-                path,
-                options,
-                "CPUExecutionProvider",
-                disabled_optimizers=SLOWER_FUSIONS,
-            )
-            for name, path in graphs.items()
-        }
-
-    @property
-    def identity(self) -> str:
-        cpuinfo = Path("/proc/cpuinfo").read_text() if psutil.LINUX else ""
-        traits = re.findall(r"^(?:model name|flags|Features|CPU part).*", cpuinfo, re.MULTILINE)
-        return f"onnxruntime {self._version} on {platform.machine()} {sorted(set(traits))}"
-
-    def run(self, graph: Graph, inputs: Sequence[Any]) -> Sequence[Any]:
-        feed = dict(zip(graph.inputs, inputs, strict=True))
-        return self._sessions[graph.name].run(graph.outputs, feed)
-
-    def fetch(self, tensor: Any) -> Floats:
-        return tensor.copy()
 
 
 class BoundSessions(GpuEngine):
@@ -96,7 +58,7 @@ class BoundSessions(GpuEngine):
 
     def _bind(self, graph: Graph, frames: int, stream: Any) -> BoundGraph:
         onnxruntime = require("onnxruntime")
-        options = _session_options(onnxruntime, 1, frames)
+        options = session_options(onnxruntime, 1, frames)
         session = self._open(self._bundle.path(graph.name), options, stream)
         shapes = {
             x.name: (frames, *x.shape[1:]) for x in session.get_inputs() + session.get_outputs()
@@ -122,7 +84,7 @@ class CudaEngine(BoundSessions):
         if CUDA_PROVIDER not in onnxruntime.get_available_providers():
             raise DeviceError(
                 "this onnxruntime has no CUDA; run pip uninstall onnxruntime onnxruntime-gpu, "
-                "then in the pgc-edge checkout: pip install '.[cuda]'"
+                f"then {how_to_install('cuda')}"
             )
         self.identity = f"onnxruntime {onnxruntime.__version__} on {gpu_name()}"
         with contextlib.redirect_stdout(io.StringIO()):  # standard output is for results
@@ -136,7 +98,7 @@ class CudaEngine(BoundSessions):
             "enable_cuda_graph": "1",
             "user_compute_stream": str(stream.ptr),
         }
-        session = _open_session(require("onnxruntime"), path, options, (CUDA_PROVIDER, settings))
+        session = open_session(require("onnxruntime"), path, options, (CUDA_PROVIDER, settings))
         if CUDA_PROVIDER not in session.get_providers():
             raise DeviceError("CUDA did not load, and onnxruntime fell to the CPU; run pgc doctor")
         return session

@@ -3,7 +3,6 @@
 One strongly typed path serves TensorRT 10, 11 and RTX: precision comes from the graph's types.
 """
 
-import fcntl
 import hashlib
 import logging
 import time
@@ -12,6 +11,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
+
+from filelock import FileLock
 
 from pgc_core.atomic import replacing
 from pgc_runtime.bundle.cache import cache_folder, digest
@@ -106,8 +107,7 @@ def load_plan(
     folder = _folder(graph)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{digest((gpu, tensorrt_version(), frames))}.plan"
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a second process waits, then finds the plan
+    with FileLock(folder / "lock"):  # a second process waits, then finds the plan
         stored = path.read_bytes() if path.exists() else b""
         checksum, plan = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
         loaded = load(plan) if hashlib.sha256(plan).digest() == checksum else None

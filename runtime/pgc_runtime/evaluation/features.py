@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pgc_core import InputError
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Manifest
+from pgc_runtime.bundle.manifest import Manifest
 from pgc_runtime.engines import Engine
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Reading
-from pgc_runtime.media import Moment, read_clip
+from pgc_runtime.media import Fit, Moment, read_clip
 from pgc_runtime.progress import progress
+from pgc_runtime.sensors import inputs
 from pgc_runtime.sensors.sound import Floats
 
 BATCH = 256
@@ -54,12 +56,15 @@ class Extractor:
         return found
 
     def _in_batches(self, clips: Sequence[tuple[Path, ...]]) -> Iterator[list[Frame] | InputError]:
-        window = self.manifest.network.window_samples
+        network = self.manifest.network
+        window, fit = network.window_samples, Fit(network.picture) if network.sees else None
 
         def frames_of(index: int) -> list[Frame] | InputError:
             rng = np.random.default_rng([self.seed, self.asked, index])
             try:
-                return list(self._frames(read_clip(clips[index], window, HOP), rng))
+                moments = read_clip(clips[index], window, HOP, network.sample_rate, fit)
+                frames = list(self._frames(moments, rng))
+                return frames or InputError(f"{clips[index][0]} has nothing that this model takes")
             except InputError as error:
                 return error
 
@@ -68,14 +73,18 @@ class Extractor:
                 yield from pool.map(frames_of, range(start, min(start + BATCH, len(clips))))
 
     def _frames(self, moments: Iterable[Moment], rng: np.random.Generator) -> Iterator[Frame]:
-        encoder = Encoder(self.manifest.network, self.engine, self.manifest.precision)
+        network = self.manifest.network
+        encoder = Encoder(network, self.engine, self.manifest.exact)
         damage: dict[str, Any] = {
-            PIXELS: self.corruption.of_picture,
-            FBANK: self.corruption.of_sound,
+            inputs.PICTURE: self.corruption.of_picture,
+            inputs.SOUND: partial(self.corruption.of_sound, sample_rate=network.sample_rate),
         }
         last: dict[str, Reading] = {}
         for moment in moments:
-            clean = encoder.read(moment.image, moment.audio)
+            sensed = encoder.read(inputs.Frame(moment.image, moment.audio, network.sample_rate))
+            clean = {sensor: x.shown for sensor, x in sensed.items()}
+            if not clean:
+                continue
             features = encoder.encode({name: damage[name](x, rng) for name, x in clean.items()})
             # Judged before the damage, which is drawn anew where two windows overlap.
             encoding = Encoding(features, {name: Reading(x) for name, x in clean.items()})

@@ -25,12 +25,16 @@ def fresh_calibrator(
         raise InputError(f"arrays is {arrays!r}; choose numpy or cupy")
     if arrays == "cupy":
         gpu_name()  # raises, with the fix, where there is no GPU
-    manifest, probes = bundle.manifest, bundle.arrays("probes")
+    manifest, probes, xp = bundle.manifest, bundle.arrays("probes"), require(arrays)
     features = [x.reshape(-1) for name, x in sorted(probes.items()) if name.startswith("view.")]
+    weight: Any = {view: xp.asarray(head.weight) for view, head in bundle.heads.items()}
+    bias: Any = {view: head.bias for view, head in bundle.heads.items()}
+    if len(set(bundle.heads.values())) == 1:  # which a state file then holds once
+        weight, bias = (next(iter(parts.values())) for parts in (weight, bias))
     return create_calibrator(
         method,
-        require(arrays).asarray(bundle.weight),
-        bundle.bias,
+        weight,
+        bias,
         manifest.network.views,
         model_id=manifest.model_id,
         labels=manifest.labels,

@@ -52,7 +52,7 @@ class Classifier:
         self.network = self.bundle.manifest.network
         if views is not None and not (views and set(views) <= set(self.network.views)):
             raise InputError(f"views is {views!r}; choose a list from {self.network.views}")
-        self._region = Region() if region is None else Region.of(region)
+        self.region = Region() if region is None else Region.of(region)
         self.calibration = Calibration(self.bundle, method, arrays, state, options)
         try:
             model = (
@@ -80,6 +80,14 @@ class Classifier:
     @property
     def examples(self) -> tuple[Example, ...]:
         return self.calibrator.examples
+
+    @property
+    def _region(self) -> Region:
+        return self.region
+
+    @_region.setter
+    def _region(self, region: Region) -> None:
+        self.region = region
 
     @property
     def model(self) -> Model:
@@ -161,14 +169,13 @@ class Classifier:
 
     def field_of_view(self, height: int, width: int) -> tuple[float, float, float, float]:
         """Return the left, top, width and height of what the model sees, from 0 to 1."""
-        spans = self._region.slices(height, width)
-        shorter = min(span.stop - span.start for span in spans)
+        spans, pixels = self.region.slices(height, width), self.network.picture
+        if pixels is None:
+            return 0, 0, 1, 1
+        kept = pixels.kept(*(span.stop - span.start for span in spans))
         (top, bottom), (left, right) = (
-            [
-                (span.start + x) / side
-                for x in self.network.pixels.kept(span.stop - span.start, shorter)
-            ]
-            for span, side in zip(spans, (height, width), strict=True)
+            [(span.start + x) / side for x in ends]
+            for span, ends, side in zip(spans, kept, (height, width), strict=True)
         )
         return left, top, right - left, bottom - top
 
@@ -192,10 +199,10 @@ class Classifier:
         return self._opened
 
     def _in_region(self, frame: Frame) -> Frame:
-        if frame.image is None:
+        if frame.image is None or not self.network.sees:
             return frame
         picture = as_picture(frame.image)
-        return frame._replace(image=picture[self._region.slices(*picture.shape[:2])])
+        return frame._replace(image=picture[self.region.slices(*picture.shape[:2])])
 
     def _encode(self, frame: Frame) -> Encoding:
         model, session = self._parts()

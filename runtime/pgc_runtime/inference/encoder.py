@@ -1,58 +1,57 @@
-"""From a picture and a window of sound to views, running only the graphs whose inputs changed."""
+"""From a frame to views, running only the graphs whose inputs changed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Network
+from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.engines import Engine
-from pgc_runtime.sensors.picture import Color, Picture
-from pgc_runtime.sensors.sound import Floats, SlidingLogMel
+from pgc_runtime.inference.frame import Encoding, Frame, Reading, given_arrays, possible_views
+from pgc_runtime.sensors.inputs import Sensed
+from pgc_runtime.sensors.sound import Floats
 
 
 class Encoder:
     """Gives `views`, or all of the network's, as far as the sensors present allow."""
 
     def __init__(
-        self, network: Network, engine: Engine, precision: str, views: Collection[str] | None = None
+        self, network: Network, engine: Engine, exact: bool, views: Collection[str] | None = None
     ) -> None:
-        self.network, self.engine = network, engine
-        self._exact = precision == "fp32"  # the others' rounding hides a level in a pixel
+        self.network, self.engine, self._exact = network, engine, exact
         self.sources = {
             view: network.sources(view) for view in network.views if view in (views or [view])
         }
         self._makers = {name: graph for graph in network.graphs for name in graph.outputs}
-        self._log_mel = SlidingLogMel()
-        self._readings: dict[str, NDArray[Any]] = {}
+        self._prepare = {name: recipe.for_stream() for name, recipe in network.inputs.items()}
+        self._shown: dict[str, NDArray[Any]] = {}
         self._tensors: dict[str, Any] = {}
 
-    def read(
-        self, picture: Picture | None, window: Floats | None, color: Color = "rgb"
-    ) -> dict[str, NDArray[Any]]:
-        """Return what each sensor shows the model: a square of bytes, a window of sound."""
-        readings: dict[str, NDArray[Any]] = {}
-        if picture is not None:
-            readings[PIXELS] = self.network.pixels.crop(picture, color, self._exact)
-        if window is not None and self.network.filterbank:
-            readings[FBANK] = window
-        return readings
+    def __call__(self, frame: Frame) -> Encoding:
+        sensed = self.read(frame)
+        possible_views(self.network, self.sources, sensed)
+        features = self.encode({sensor: x.shown for sensor, x in sensed.items()})
+        return Encoding(features, {sensor: Reading(x.compared) for sensor, x in sensed.items()})
 
-    def encode(self, readings: dict[str, NDArray[Any]]) -> dict[str, Floats]:
-        """Return (1, width) features for each view whose sensors were all read."""
-        for sensor, reading in readings.items():
-            if sensor not in self._readings or not np.array_equal(reading, self._readings[sensor]):
+    def read(self, frame: Frame) -> dict[str, Sensed]:
+        given, recipes = given_arrays(self.network, frame), self.network.sensors
+        return {sensor: recipes[sensor].read(x, frame, self._exact) for sensor, x in given.items()}
+
+    def encode(self, shown: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+        """Return (1, width) features for each view whose sensors are all shown."""
+        for sensor, values in shown.items():
+            if sensor not in self._shown or not np.array_equal(values, self._shown[sensor]):
                 self._tensors = {
                     name: tensor
                     for name, tensor in self._tensors.items()
                     if sensor not in self.network.sources(name)
                 }
-                self._readings[sensor] = reading.copy()
+                self._shown[sensor] = values.copy()
         return {
             view: self.engine.fetch(self._tensor(view))
             for view, sensors in self.sources.items()
-            if sensors <= readings.keys()
+            if sensors <= shown.keys()
         }
 
     def _tensor(self, name: str) -> Any:
@@ -62,11 +61,6 @@ class Encoder:
                 outputs = self.engine.run(graph, [self._tensor(source) for source in graph.inputs])
                 self._tensors.update(zip(graph.outputs, outputs, strict=True))
             else:
-                self._tensors[name] = self._preprocess(name, self._readings[name])[None]
+                shown = self._shown[self.network.inputs[name].sensor]
+                self._tensors[name] = self._prepare[name](shown)[None]
         return self._tensors[name]
-
-    def _preprocess(self, sensor: str, reading: NDArray[Any]) -> Floats:
-        if sensor == PIXELS:
-            return self.network.pixels(reading)
-        assert self.network.filterbank
-        return self.network.filterbank.finish(self._log_mel(reading))

@@ -81,14 +81,14 @@ def _readings(
 def fit_for(classifier: Classifier) -> Fit | None:
     """Have the reader cut out the region and resize it, which lets it decode small."""
     network = classifier.network
-    return Fit(network.pixels, classifier._region) if network.sees else None
+    return Fit(network.picture, classifier.region) if network.sees else None
 
 
 @contextmanager
 def fitted(classifier: Classifier) -> Iterator[None]:
     """Within it, the classifier takes pictures whose region is already cut out."""
-    region, classifier._region = classifier._region, Region()
+    region, classifier.region = classifier.region, Region()
     try:
         yield
     finally:
-        classifier._region = region
+        classifier.region = region

@@ -3,58 +3,35 @@
 import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
-from PIL.Image import Image
+from numpy.typing import NDArray
 
 from pgc_core import InputError
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Network
+from pgc_runtime.bundle.manifest import Network
+from pgc_runtime.sensors.inputs import Frame as Frame
 from pgc_runtime.sensors.novelty import new_samples, same
-from pgc_runtime.sensors.picture import Color, as_picture, check_color
-from pgc_runtime.sensors.resampling import resampled_length
-from pgc_runtime.sensors.sound import FRAME_SAMPLES, Floats
-
-SENSOR_NAMES = {PIXELS: "a picture", FBANK: "at least 25 ms of sound"}
+from pgc_runtime.sensors.sound import Floats
 
 
 class NoViewError(InputError):
     """A frame holds nothing that the views in use can take."""
 
 
-class Frame(NamedTuple):
-    """The arguments of `Classifier.step`."""
-
-    image: ArrayLike | Image | None = None
-    audio: ArrayLike | None = None
-    sample_rate: float | None = None
-    color: Color = "rgb"
-
-    def arrays(self, network: Network) -> dict[str, NDArray[Any]]:
-        """Return (height, width, 3) bytes and the (channels, samples) heard, copying neither."""
-        arrays: dict[str, NDArray[Any]] = {}
-        if self.image is not None:
-            check_color(self.color)
-            arrays[PIXELS] = as_picture(self.image)
-        if self.audio is not None and network.filterbank:
-            if self.sample_rate is None:
-                raise InputError("the sound has no sample_rate; pass one, such as 48_000")
-            channels = network.filterbank.newest_channels(self.audio, self.sample_rate)
-            if resampled_length(channels.shape[1], self.whole_rate) >= FRAME_SAMPLES:
-                arrays[FBANK] = channels
-        return arrays
-
-    @property
-    def whole_rate(self) -> int:
-        return round(self.sample_rate or 0)
+def given_arrays(network: Network, frame: Frame) -> dict[str, NDArray[Any]]:
+    """View the parts of a frame that the network takes, by sensor."""
+    arrays = {sensor: recipe.given(frame) for sensor, recipe in network.sensors.items()}
+    return {sensor: array for sensor, array in arrays.items() if array is not None}
 
 
-def possible_views(sources: Mapping[str, set[str]], sensors: Collection[str]) -> list[str]:
+def possible_views(
+    network: Network, sources: Mapping[str, set[str]], sensors: Collection[str]
+) -> list[str]:
     """Return the views whose `sources` are all among the sensors, or raise if there are none."""
     views = [view for view, needed in sources.items() if needed.issubset(sensors)]
     if not views:
         fewest = min(sources.values(), key=len)
-        wanted = " and ".join(SENSOR_NAMES[sensor] for sensor in sorted(fewest))
+        wanted = " and ".join(network.sensors[sensor].least for sensor in sorted(fewest))
         raise NoViewError(f"no view in {list(sources)} can run; give {wanted}")
     return views
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pgc_runtime.bundle.manifest import PIXELS, Network
+from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.engines.onnx_runtime import usable_cores
-from pgc_runtime.inference.frame import Encoding, Frame, possible_views
+from pgc_runtime.inference.frame import Encoding, Frame, given_arrays, possible_views
 from pgc_runtime.inference.launcher import Camera, Job, Launcher
-from pgc_runtime.inference.staging import stage_picture, stage_sound
+from pgc_runtime.inference.staging import STAGERS
+from pgc_runtime.sensors.inputs import PICTURE
 
 MOST_THREADS = 4  # that stage frames; more would only wait for the GIL
 
@@ -24,10 +25,10 @@ Arrays = Mapping[str, NDArray[Any]]  # by sensor
 
 class GpuEncoder:
     def __init__(
-        self, network: Network, engine: GpuEngine, precision: str, threads: int | None = None
+        self, network: Network, engine: GpuEngine, exact: bool, threads: int | None = None
     ) -> None:
         self.network, self.engine, self._gpu = network, engine, engine.gpu
-        self._exact = precision == "fp32"
+        self._exact = exact
         self._pool = ThreadPoolExecutor(threads or min(usable_cores(), MOST_THREADS), "pgc-stage")
         self._launcher = self._gpu.submit(Launcher, network, engine).result()
 
@@ -35,9 +36,13 @@ class GpuEncoder:
         self, cameras: Sequence[Camera], frames: Sequence[Frame]
     ) -> Generator[Encoding, None, None]:
         """Yield each frame's views in order. A bad frame raises before the first is yielded."""
-        given = [frame.arrays(self.network) for frame in frames]
+        given = [given_arrays(self.network, frame) for frame in frames]
         jobs = [
-            Job(camera, possible_views(camera.sources, arrays), {x: Future() for x in arrays})
+            Job(
+                camera,
+                possible_views(self.network, camera.sources, arrays),
+                {x: Future() for x in arrays},
+            )
             for camera, arrays in zip(cameras, given, strict=True)
         ]
         size = self.engine.batch
@@ -75,24 +80,21 @@ class GpuEncoder:
         Both stay busy while the GPU fetches. What a thread wrote just before it fell idle took
         seven times as long to fetch, presumably from its core's cache.
         """
-        picture = {sensor: x for sensor, x in arrays.items() if sensor == PIXELS}
+        picture = {sensor: x for sensor, x in arrays.items() if sensor == PICTURE}
 
         def launch() -> list[Any]:
             self._stage(job, frame, picture)
             return self._launcher.launch([job])
 
         launched = self._gpu.submit(launch)
-        self._stage(job, frame, {sensor: x for sensor, x in arrays.items() if sensor != PIXELS})
+        self._stage(job, frame, {sensor: x for sensor, x in arrays.items() if sensor != PICTURE})
         return launched
 
     def _stage(self, job: Job, frame: Frame, arrays: Arrays) -> None:
-        network, pinned = self.network, self._gpu.pinned
+        recipes, pinned = self.network.sensors, self._gpu.pinned
         for sensor, array in arrays.items():
             last = job.camera.staged.get(sensor)
-            if sensor == PIXELS:
-                staged = stage_picture(network, pinned, last, array, frame.color, self._exact)
-            else:
-                staged = stage_sound(network, pinned, last, array, frame.whole_rate)
+            staged = STAGERS[sensor](recipes[sensor], pinned, last, array, frame, self._exact)
             job.staged[sensor].set_result(staged)
             if staged is not last:
                 staged.check()  # while the GPU is already at work

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgc_core.arrays import Array
-from pgc_runtime.bundle.manifest import FBANK, PIXELS, Graph, Network
+from pgc_runtime.bundle.manifest import Graph, Network
 from pgc_runtime.engines.cuda import Replayed
 from pgc_runtime.engines.gpu import GpuEngine
-from pgc_runtime.inference.staging import Staged
+from pgc_runtime.inference.staging import STAGERS, Staged
+from pgc_runtime.sensors.inputs import SOUND
 
 MOST_FORMATS = 24  # of pictures and sounds, whose buffers and CUDA graphs are kept
 
@@ -55,7 +56,8 @@ class Launcher:
 
     def __init__(self, network: Network, engine: GpuEngine) -> None:
         self._network, self._engine, self._gpu = network, engine, engine.gpu
-        names = [name for graph in network.graphs for name in graph.inputs + graph.outputs]
+        self._tensor_of = {recipe.sensor: name for name, recipe in network.inputs.items()}
+        names = [*network.inputs, *(name for graph in network.graphs for name in graph.outputs)]
         self._sources = {name: network.sources(name) for name in names}
         self._streams = {name: engine.stream(name) for name in names}
         self._inputs = {name for graph in network.graphs for name in graph.inputs}
@@ -63,12 +65,12 @@ class Launcher:
         for graph in network.graphs:
             for name in graph.outputs:
                 self._makers[name] = {graph.name}.union(*(self._makers[x] for x in graph.inputs))
-        self._preparing = lru_cache(MOST_FORMATS)(partial(_preparing, network, engine))
+        self._preparing = lru_cache(MOST_FORMATS)(partial(_preparing, engine))
 
     def launch(self, jobs: Sequence[Job]) -> list[Any]:
         """Return the events that mark the end of the work."""
         taken = set()
-        for sensor in (PIXELS, FBANK):  # a picture is the sooner staged
+        for sensor in STAGERS:
             if present := [job for job in jobs if sensor in job.staged]:
                 self._take(sensor, present)
                 taken.add(sensor)
@@ -98,15 +100,15 @@ class Launcher:
                     for name in [name for name in kept if sensor in self._sources[name]]:
                         del kept[name]
                 alike[staged.format, staged.pinned.shape, staged.pinned.dtype].append(camera)
-        with self._streams[sensor]:
+        with self._streams[self._tensor_of[sensor]]:
             for (form, shape, dtype), cameras in alike.items():
                 preparing = self._preparing(form, (len(cameras), *shape), dtype)
                 for place, camera in enumerate(cameras):
                     self._send(camera.staged[sensor], preparing.source[place], camera.sound)
                 prepared = self._copied(preparing())
-                sound = self._copied(preparing.source) if sensor == FBANK else None
+                sound = self._copied(preparing.source) if sensor == SOUND else None
                 for place, camera in enumerate(cameras):
-                    camera.tensors[sensor] = Row(prepared, place)
+                    camera.tensors[self._tensor_of[sensor]] = Row(prepared, place)
                     if sound is not None:
                         camera.sound = Row(sound, place)
 
@@ -160,7 +162,5 @@ class Launcher:
         return copy
 
 
-def _preparing(
-    network: Network, engine: GpuEngine, form: Any, shape: tuple[int, ...], dtype: Any
-) -> Replayed:
-    return Replayed(engine.gpu, partial(form.prepare, network), engine.gpu.xp.empty(shape, dtype))
+def _preparing(engine: GpuEngine, form: Any, shape: tuple[int, ...], dtype: Any) -> Replayed:
+    return Replayed(engine.gpu, form.prepare, engine.gpu.xp.empty(shape, dtype))

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from os import PathLike
 
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.manifest import FBANK, PIXELS
 from pgc_runtime.bundle.parity import verify_once
 from pgc_runtime.engines import open_engine
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.inference.encoder import Encoder
-from pgc_runtime.inference.frame import Encoding, Frame, Reading, possible_views
+from pgc_runtime.inference.frame import Encoding, Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
 from pgc_runtime.inference.launcher import Camera
-from pgc_runtime.sensors.channels import to_mono
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,10 @@ class Model:
         verify_once(self.bundle, self.engine)
         self._on_gpu = None
         if isinstance(self.engine, GpuEngine):
-            self._on_gpu = GpuEncoder(self.network, self.engine, manifest.precision, threads)
+            self._on_gpu = GpuEncoder(self.network, self.engine, manifest.exact, threads)
 
     def session(self, views: Sequence[str] | None = None) -> Session:
-        encoder = Encoder(self.network, self.engine, self.bundle.manifest.precision, views)
+        encoder = Encoder(self.network, self.engine, self.bundle.manifest.exact, views)
         return Session(encoder, Camera(encoder.sources))
 
     def encode(
@@ -58,15 +56,4 @@ class Model:
         if self._on_gpu:
             yield from self._on_gpu.encode([session.camera for session in sessions], frames)
         else:
-            yield from [self._encode(x.encoder, y) for x, y in zip(sessions, frames, strict=True)]
-
-    def _encode(self, encoder: Encoder, frame: Frame) -> Encoding:
-        arrays, window, kept = frame.arrays(self.network), None, {}
-        possible_views(encoder.sources, arrays)
-        if FBANK in arrays and self.network.filterbank:
-            mono = to_mono(arrays[FBANK])
-            window = self.network.filterbank.window(mono, frame.whole_rate)
-            kept[FBANK] = mono  # resampling would hide that two windows overlap
-        readings = encoder.read(arrays.get(PIXELS), window, frame.color)
-        features = encoder.encode(readings)
-        return Encoding(features, {name: Reading(x) for name, x in (readings | kept).items()})
+            yield from [x.encoder(frame) for x, frame in zip(sessions, frames, strict=True)]

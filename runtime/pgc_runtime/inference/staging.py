@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgc_core.arrays import Array
-from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.inference.frame import Reading
-from pgc_runtime.sensors.channels import mix, to_mono
+from pgc_runtime.sensors.channels import has_inverted, mix, to_mono
+from pgc_runtime.sensors.inputs import PICTURE, SOUND, Frame
 from pgc_runtime.sensors.novelty import new_samples, same
-from pgc_runtime.sensors.picture import LONGEST_EXACT_SHAPE, Color, Picture
-from pgc_runtime.sensors.resampling import SAMPLE_RATE, has_matrix
+from pgc_runtime.sensors.picture import LONGEST_EXACT_SHAPE, Color, Picture, Pixels
+from pgc_runtime.sensors.resampling import has_matrix
 from pgc_runtime.sensors.resizing import resize, seen_part
+from pgc_runtime.sensors.sound import Sound
 
 Pinned = Callable[[tuple[int, ...], Any], NDArray[Any]]  # from a shape and a dtype
 
@@ -25,27 +26,28 @@ DTYPES_SENT = [np.dtype(x) for x in ("float32", "float64", "int16", "int32")]
 
 @dataclass(frozen=True)
 class PictureFormat:
-    size: tuple[int, int] | None  # height and width; None if it is the model's square already
+    pixels: Pixels
+    size: tuple[int, int] | None  # height and width; None if it is the model's crop already
     color: Color
     exact: bool
 
-    def prepare(self, network: Network, parts: Array) -> Array:
+    def prepare(self, parts: Array) -> Array:
         """Map (n, rows, columns, 3) bytes to the graphs' input."""
-        squares = resize(network.pixels, parts, *self.size, self.exact) if self.size else parts
-        return network.pixels(squares if self.color == "rgb" else squares[..., ::-1])
+        crops = resize(self.pixels, parts, *self.size, self.exact) if self.size else parts
+        return self.pixels(crops if self.color == "rgb" else crops[..., ::-1])
 
 
 @dataclass(frozen=True)
 class SoundFormat:
+    sound: Sound
     channels: int
     sample_rate: int
     dtype: np.dtype[Any]
 
-    def prepare(self, network: Network, samples: Array) -> Array:
+    def prepare(self, samples: Array) -> Array:
         """Map (n, samples * channels), interleaved, to the graphs' input."""
-        assert network.filterbank
         mono = mix(samples.reshape(len(samples), -1, self.channels).transpose(2, 0, 1))
-        return network.filterbank(network.filterbank.window(mono, self.sample_rate))
+        return self.sound(self.sound.window(mono, self.sample_rate))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,23 +70,19 @@ class Staged:
 
 
 def stage_picture(
-    network: Network,
-    pinned: Pinned,
-    last: Staged | None,
-    picture: Picture,
-    color: Color,
-    exact: bool,
+    pixels: Pixels, pinned: Pinned, last: Staged | None, picture: Picture, frame: Frame, exact: bool
 ) -> Staged:
     """Return `last` itself if the model would see the same."""
     height, width = picture.shape[:2]
     extreme = max(height, width) > LONGEST_EXACT_SHAPE * min(height, width)
     # Whether Pillow starts with the height of an upright or a tiny picture depends on its version.
-    uncertain = exact and not network.pixels.size <= height <= width
-    if extreme or uncertain or height * width > MOST_PIXELS_SENT:
-        part, form = network.pixels.crop(picture, color, exact), PictureFormat(None, "rgb", exact)
+    uncertain = exact and not max(pixels.resized) <= height <= width
+    if extreme or uncertain or pixels.is_grey or height * width > MOST_PIXELS_SENT:
+        part = pixels.crop(picture, frame.color, exact)
+        form = PictureFormat(pixels, None, "rgb", exact)
     else:
-        part = picture[seen_part(network.pixels, height, width)]
-        form = PictureFormat((height, width), color, exact)
+        part = picture[seen_part(pixels, height, width)]
+        form = PictureFormat(pixels, (height, width), frame.color, exact)
     if last and last.format == form and same(last.pinned, part):
         return last
     kept = _copied(pinned, part)
@@ -93,17 +91,24 @@ def stage_picture(
 
 
 def stage_sound(
-    network: Network, pinned: Pinned, last: Staged | None, channels: NDArray[Any], sample_rate: int
+    sound: Sound,
+    pinned: Pinned,
+    last: Staged | None,
+    channels: NDArray[Any],
+    frame: Frame,
+    exact: bool,
 ) -> Staged:
     """Take (channels, samples). Return `last` itself if it holds the same."""
-    assert network.filterbank
-    if not has_matrix(sample_rate):
+    sample_rate = frame.whole_rate
+    if not has_matrix(sample_rate, sound.sample_rate):
         mono = to_mono(channels)
-        window = _copied(pinned, network.filterbank.window(mono, sample_rate))
-        return Staged(Reading(mono), SoundFormat(1, SAMPLE_RATE, window.dtype), window)
-    if not (channels.T.flags.c_contiguous and channels.dtype in DTYPES_SENT):
+        window = _copied(pinned, sound.window(mono, sample_rate))
+        return Staged(Reading(mono), SoundFormat(sound, 1, sound.sample_rate, window.dtype), window)
+    is_sent = channels.T.flags.c_contiguous and channels.dtype in DTYPES_SENT
+    if not is_sent or has_inverted(channels):
         channels = to_mono(channels)[None]
-    form, samples = SoundFormat(len(channels), sample_rate, channels.dtype), channels.T.ravel()
+    form = SoundFormat(sound, len(channels), sample_rate, channels.dtype)
+    samples = channels.T.ravel()
     if not (last and last.format == form and last.buffer is not None):
         return _start_buffer(pinned, Reading(samples), form, 0)
     new = new_samples(last.pinned, samples)
@@ -119,6 +124,10 @@ def stage_sound(
     last.buffer[last.end : end] = samples[repeated:]
     window = last.buffer[end - len(samples) : end]
     return Staged(Reading(window, follows, new), form, window, repeated, last.buffer, end)
+
+
+# In the order of launching: a picture is the sooner staged.
+STAGERS: dict[str, Callable[..., Staged]] = {PICTURE: stage_picture, SOUND: stage_sound}
 
 
 def _start_buffer(pinned: Pinned, given: Reading, form: SoundFormat, repeated: int) -> Staged:

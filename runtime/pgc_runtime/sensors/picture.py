@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Meta
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from pgc_core import InputError
 from pgc_core.arrays import Array
 from pgc_runtime.sensors.arrays import library_of
+from pgc_runtime.sensors.inputs import PICTURE, Frame, Input, Sensed
+from pgc_runtime.sensors.inputs import Color as Color
 
 Picture = NDArray[np.uint8]
-Color = Literal["rgb", "bgr"]
-Side = Annotated[int, Meta(ge=1, le=2048)]
+Size = tuple[int, int]  # height and width
 
 WIDEST_FILTER = 3  # in output pixels either side: Lanczos
 LONGEST_EXACT_SHAPE = 16  # past it, nearly all of the resized picture would be thrown away
@@ -56,20 +56,51 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 @dataclass(frozen=True)
-class Pixels:
-    """Resize with Pillow, crop the centre square of side `size` and normalise each colour."""
+class Pixels(Input):
+    """Resize with Pillow, crop the centre to `size` and normalise each colour."""
 
-    size: Side
-    mean: Annotated[Sequence[float], Meta(min_length=3, max_length=3)]
-    deviation: Annotated[Sequence[Annotated[float, Meta(gt=0)]], Meta(min_length=3, max_length=3)]
-    shorter_side: Side | None  # after resizing; None squeezes the whole picture into the square
-    resample: Annotated[str, Meta(pattern="^(nearest|box|bilinear|hamming|bicubic|lanczos)$")] = (
-        "bicubic"
-    )
+    sensor, least = PICTURE, "a picture"
+
+    size: Size
+    resized: Size
+    keeps_shape: bool  # and covers `resized`, rather than being squeezed into it
+    mean: Sequence[float]  # for each of the model's colours; one, if it sees in grey
+    deviation: Sequence[float]
+    resample: str = "bicubic"
     round_offset_down: bool = False  # of the crop, rather than to the nearest even
+    bgr: bool = False  # the order of the model's colours
+
+    def __post_init__(self) -> None:
+        if len(self.mean) not in (1, 3) or len(self.deviation) != len(self.mean):
+            raise ValueError("a picture needs a mean and a deviation for one or three colours")
+        if self.resized[0] < self.size[0] or self.resized[1] < self.size[1]:
+            raise ValueError("the picture is resized to less than its crop")
+
+    @property
+    def is_grey(self) -> bool:
+        return len(self.mean) == 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.mean), *self.size
+
+    @property
+    def summary(self) -> str:
+        fit = "cropped" if self.keeps_shape else "squeezed"
+        return f"{self.size[1]} x {self.size[0]}, {fit}" + ", grey" * self.is_grey
+
+    def given(self, frame: Frame) -> Picture | None:
+        if frame.image is None:
+            return None
+        check_color(frame.color)
+        return as_picture(frame.image)
+
+    def read(self, given: Picture, frame: Frame, exact: bool) -> Sensed:
+        cropped = self.crop(given, frame.color, exact)
+        return Sensed(cropped, cropped)
 
     def crop(self, picture: Picture, color: Color = "rgb", exact: bool = True) -> Picture:
-        """Return the (size, size, 3) RGB square that the model sees.
+        """Return the (*size, 3) RGB bytes that the model sees.
 
         Resizing only the part that is kept takes 40% less time on a wide frame, but moves a rare
         pixel by one level. That can shift a feature by 5e-4, so `exact` resizes all of it.
@@ -77,39 +108,60 @@ class Pixels:
         check_color(color)
         shorter, longer = sorted(picture.shape[:2])
         whole = exact and longer <= LONGEST_EXACT_SHAPE * shorter
-        down, across = (self.span(length, shorter, whole) for length in picture.shape[:2])
-        image = Image.fromarray(np.ascontiguousarray(picture[down.source, across.source]))
+        down, across = self.spans(picture.shape[0], picture.shape[1], whole)
+        part = picture[down.source, across.source]
+        if self.is_grey:
+            image = Image.fromarray(part if color == "rgb" else part[..., ::-1]).convert("L")
+        else:
+            image = Image.fromarray(np.ascontiguousarray(part))
         image = image.resize(
             (across.resized, down.resized),
             Image.Resampling[self.resample.upper()],
             (across.start, down.start, across.stop, down.stop),
         )
-        square = np.asarray(image)[down.offset :, across.offset :][: self.size, : self.size]
-        return square if color == "rgb" else square[..., ::-1]
+        resized = np.asarray(_as_rgb(image))
+        cropped = resized[down.offset :, across.offset :][: self.size[0], : self.size[1]]
+        return cropped if color == "rgb" else cropped[..., ::-1]
 
-    def __call__(self, square: Array) -> Array:
-        """Map (..., size, size, 3) bytes to (..., 3, size, size) in float32."""
-        planes = square.swapaxes(-1, -3).swapaxes(-1, -2).astype(np.float32, order="C")
-        planes -= _levels(library_of(square), *self.mean)
-        planes /= _levels(library_of(square), *self.deviation)
+    def __call__(self, shown: Array) -> Array:
+        """Map (..., *size, 3) RGB bytes to (..., colours, *size) in float32."""
+        colours = (shown[..., ::-1] if self.bgr else shown)[..., : len(self.mean)]
+        planes = colours.swapaxes(-1, -3).swapaxes(-1, -2).astype(np.float32, order="C")
+        planes -= _levels(library_of(shown), *self.mean)
+        planes /= _levels(library_of(shown), *self.deviation)
         return planes
 
-    def kept(self, length: int, shorter: int) -> tuple[float, float]:
-        """Return where the crop starts and stops along one side of a picture, in its pixels."""
-        span = self.span(length, shorter, whole=False)
-        return span.source.start + span.start, span.source.start + span.stop
+    def kept(self, height: int, width: int) -> list[tuple[float, float]]:
+        """Return where the crop starts and stops down and across a picture, in its pixels."""
+        spans = self.spans(height, width, whole=False)
+        return [(x.source.start + x.start, x.source.start + x.stop) for x in spans]
+
+    def spans(self, height: int, width: int, whole: bool) -> list["Span"]:
+        sides = zip((height, width), self._resized(height, width), self.size, strict=True)
+        return [self._span(*side, whole) for side in sides]
 
     def span(self, length: int, shorter: int, whole: bool) -> "Span":
-        resized = self.shorter_side * length // shorter if self.shorter_side else self.size
-        excess = resized - self.size
+        return self.spans(length, shorter, whole)[0]
+
+    def _resized(self, height: int, width: int) -> Size:
+        if not self.keeps_shape:
+            return self.resized
+        down, across = self.resized
+        if down == across:  # rounded as torchvision and transformers do
+            return down * height // min(height, width), down * width // min(height, width)
+        ratio = min(height / down, width / across)
+        return round(height / ratio), round(width / ratio)  # as timm does
+
+    def _span(self, length: int, resized: int, size: int, whole: bool) -> "Span":
+        excess = resized - size
         offset = excess // 2 if self.round_offset_down else round(excess / 2)
         if whole:
             return Span(slice(None), 0, length, resized, offset)
-        start, stop = offset * length / resized, (offset + self.size) * length / resized
+        start, stop = offset * length / resized, (offset + size) * length / resized
         reach = WIDEST_FILTER * max(length / resized, 1)
         first = max(math.floor(start - reach), 0)
         source = slice(first, math.ceil(stop + reach))
-        return Span(source, start - first, stop - first, self.size, 0)
+        return Span(source, start - first, stop - first, size, 0)
 
 
 class Span(NamedTuple):

@@ -1,4 +1,4 @@
-"""Sound at any rate, brought to 16 kHz: by FFmpeg, or by its filter as one matrix product."""
+"""Sound at any rate, brought to a model's: by FFmpeg, or by its filter as one matrix product."""
 
 import math
 from functools import lru_cache
@@ -42,52 +42,52 @@ class Resampler:
         return np.concatenate([mono[:0], *(frame.to_ndarray()[0] for frame in frames)])
 
 
-def has_matrix(sample_rate: int) -> bool:
-    """Every usual rate has one: its samples soon fall in step with those at 16 kHz."""
-    step, columns, _ = _layout(sample_rate)
+def has_matrix(sample_rate: int, target: int = SAMPLE_RATE) -> bool:
+    """Every usual rate has one: its samples soon fall in step with those at `target`."""
+    step, columns, _ = _layout(sample_rate, target)
     return step * columns <= LARGEST_MATRIX and columns <= 1024  # FFmpeg's most exact phases
 
 
 @lru_cache(64)
-def resampled_length(length: int, sample_rate: int) -> int:
+def resampled_length(length: int, sample_rate: int, target: int = SAMPLE_RATE) -> int:
     """Count the samples that `Resampler` would give. Only the sound's end decides the rounding."""
-    step, columns, reach = _layout(sample_rate)
+    step, columns, reach = _layout(sample_rate, target)
     skipped = max((length - 4 * reach) // step, 0)
     end = np.zeros(length - skipped * step, np.float32)
-    return skipped * columns + len(Resampler(sample_rate)(end, last=True))
+    return skipped * columns + len(Resampler(sample_rate, target)(end, last=True))
 
 
-def resample(mono: Array, sample_rate: int) -> Array:
-    """Map (..., samples) to (..., samples at 16 kHz), as `Resampler` does with a whole sound."""
-    if sample_rate == SAMPLE_RATE:
+def resample(mono: Array, sample_rate: int, target: int = SAMPLE_RATE) -> Array:
+    """Map (..., samples) to (..., samples at `target`), as `Resampler` does with a whole sound."""
+    if sample_rate == target:
         return mono
-    xp, (step, _, reach) = library_of(mono), _layout(sample_rate)
-    length = resampled_length(mono.shape[-1], sample_rate)
+    xp, (step, _, reach) = library_of(mono), _layout(sample_rate, target)
+    length = resampled_length(mono.shape[-1], sample_rate, target)
     # FFmpeg mirrors both ends. The zeros complete the last row, and reach no sample that is kept.
     others, end = mono.shape[:-1], reach + mono.shape[-1]
     padded = xp.zeros((*others, end + reach + step), np.float32)
     padded[..., :reach], padded[..., reach:end] = mono[..., reach:0:-1], mono
     padded[..., end : end + reach] = mono[..., : -reach - 1 : -1]
-    resampled = _matrix(xp, sample_rate).times(windows(padded, step + 2 * reach, step))
+    resampled = _matrix(xp, sample_rate, target).times(windows(padded, step + 2 * reach, step))
     return resampled.reshape(*others, -1)[..., :length]
 
 
-def _layout(sample_rate: int) -> tuple[int, int, int]:
+def _layout(sample_rate: int, target: int) -> tuple[int, int, int]:
     """Return how many samples go in and come out for each row, and the filter's reach."""
-    common = math.gcd(sample_rate, SAMPLE_RATE)
-    periods = math.ceil(FEWEST_COLUMNS * common / SAMPLE_RATE)
-    reach = math.ceil(REACH * max(sample_rate / SAMPLE_RATE, 1))
-    return periods * sample_rate // common, periods * SAMPLE_RATE // common, reach
+    common = math.gcd(sample_rate, target)
+    periods = math.ceil(FEWEST_COLUMNS * common / target)
+    reach = math.ceil(REACH * max(sample_rate / target, 1))
+    return periods * sample_rate // common, periods * target // common, reach
 
 
 @lru_cache(8)
-def _matrix(xp: Any, sample_rate: int) -> Banded:
+def _matrix(xp: Any, sample_rate: int, target: int) -> Banded:
     """Return (step + 2 * reach, columns): FFmpeg's own answers to single impulses."""
-    step, columns, reach = _layout(sample_rate)
+    step, columns, reach = _layout(sample_rate, target)
     margin = math.ceil(2 * reach / step)  # rows of silence on either side of each impulse's row
     places = np.arange(-reach, step + reach)
     impulses = np.zeros((len(places), (2 * margin + 1) * step), np.float32)
     impulses[np.arange(len(places)), margin * step + places] = 1
-    answers = Resampler(sample_rate)(np.pad(impulses.ravel(), (0, step)), last=True)
+    answers = Resampler(sample_rate, target)(np.pad(impulses.ravel(), (0, step)), last=True)
     by_row = answers[: impulses.size // step * columns].reshape(len(places), -1, columns)
     return Banded(xp, by_row[:, margin])

@@ -15,22 +15,22 @@ UNIT = 2**22  # Pillow rounds its weights for bytes to whole multiples of one ov
 
 
 def seen_part(pixels: Pixels, height: int, width: int) -> tuple[slice, slice]:
-    """Return the rows and columns of a picture that the model's square is made from."""
-    down, across = (pixels.span(x, min(height, width), whole=False) for x in (height, width))
+    """Return the rows and columns of a picture that the model's crop is made from."""
+    down, across = pixels.spans(height, width, whole=False)
     return down.source, across.source
 
 
 def resize(pixels: Pixels, parts: Array, height: int, width: int, exact: bool) -> Array:
-    """Map the (n, rows, columns, 3) `seen_part` of pictures to (n, size, size, 3) bytes.
+    """Map the (n, rows, columns, 3) `seen_part` of pictures to (n, *size, 3) bytes.
 
     With `exact`, the sums are in float64, and equal Pillow's when it resizes the width first.
     """
     xp, dtype = library_of(parts), np.float64 if exact else np.float32
     planes = parts.transpose(0, 3, 1, 2)
-    for length in (width, height):
-        source = pixels.span(length, min(height, width), whole=False).source
-        whole = pixels.span(length, min(height, width), whole=True)
-        kept = (source.start, source.stop), (whole.offset, whole.offset + pixels.size)
+    sources, wholes = seen_part(pixels, height, width), pixels.spans(height, width, whole=True)
+    for axis, length in ((1, width), (0, height)):
+        source, whole = sources[axis], wholes[axis]
+        kept = (source.start, source.stop), (whole.offset, whole.offset + pixels.size[axis])
         weights = _weights(xp, dtype, pixels.resample, length, whole.resized, *kept)
         levels = weights.times(planes)
         levels += 0.5

@@ -50,9 +50,10 @@ def bench(
         click.echo(json.dumps(asdict(figures)))
         return
     setting = f"{classifier.bundle.manifest.precision} on {classifier.device}"
+    given = "720p" if model.network.sees else "48 kHz stereo"
     each = f" from each of {streams} streams; whole frames are timed for all" if others else ""
     click.echo(
-        f"{setting}, {classifier.calibrator.method}, {figures.rounds} frames of 720p{each}\n"
+        f"{setting}, {classifier.calibrator.method}, {figures.rounds} frames of {given}{each}\n"
     )
     rows = [[name, f"{x.median_ms:.2f}", f"{x.p99_ms:.2f}"] for name, x in figures.stages.items()]
     click.echo(aligned([["stage", "median ms", "99th percentile"], *rows]))

@@ -15,12 +15,14 @@ from pgc_runtime.cli.terminal import note, plain_errors, printable
     type=click.Path(dir_okay=False, path_type=Path),
     help="Draw a state's covariances to this PNG, SVG or PDF.",
 )
-@click.option("--view", default="fused", help="The view to draw.")
+@click.option("--view", help="The view to draw.  [default: the first]")
 @click.option(
     "--classes", type=click.IntRange(1, 100), default=10, help="How many of the commonest to draw."
 )
 @plain_errors
-def inspect(path: Path, bundle: Path | None, plot: Path | None, view: str, classes: int) -> None:
+def inspect(
+    path: Path, bundle: Path | None, plot: Path | None, view: str | None, classes: int
+) -> None:
     """Describe a bundle or a state file, and plot what a state has learned."""
     from pgc_core import InputError, load_calibrator
     from pgc_core.learned import learned_gaussians
@@ -44,6 +46,7 @@ def inspect(path: Path, bundle: Path | None, plot: Path | None, view: str, class
         if plot:
             from pgc_runtime.evaluation.covariance_plot import plot_covariances
 
+            view = view or calibrator.views[0]
             if view not in (views := learned_gaussians(calibrator)):
                 raise InputError(
                     f"{calibrator.method} keeps Gaussians for {list(views)}, not {view}"

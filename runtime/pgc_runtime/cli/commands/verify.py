@@ -11,7 +11,7 @@ from pgc_runtime.cli.terminal import plain_errors
 @device_option
 @plain_errors
 def verify(bundle: Path, device: str | None) -> None:
-    """Check that BUNDLE reproduces its PyTorch reference on this device."""
+    """Check that BUNDLE reproduces its reference on this device."""
     _load_and_verify(bundle, device, rebuild=False)
 
 
@@ -36,4 +36,4 @@ def _load_and_verify(folder: Path, device: str | None, rebuild: bool) -> None:
         for graph in bundle.graph_paths().values():
             forget_plans(graph)
     figures = parity.verify(bundle, open_engine(bundle, device))
-    click.echo(parity.describe(figures, bundle.manifest.precision))
+    click.echo(parity.describe(figures, bundle.manifest))

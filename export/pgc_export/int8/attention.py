@@ -4,37 +4,62 @@ Each head runs by itself, so its scores stay in the cache. The softmax and the v
 eight bits would round away the many small weights beside a large one.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from pgc_export.graphs import fused_attention, is_plain, runtime_operator
+from pgc_export.int8 import LARGEST_FACTOR
+from pgc_export.int8.linear import GOOD_ERROR, MOST_INPUTS
+from pgc_export.kernels import (
+    Substitutes,
+    attention,
+    for_cpu,
+    fused_attention,
+    is_plain,
+    runtime_operator,
+)
 
-# Without VNNI, x86 adds pairs of products in 16 bits. Signed factors up to 64 cannot overflow that.
-LARGEST_FACTOR = 64
 FEWEST_TOKENS = 384
 
 
-def int8_product(x: Tensor, factors: Tensor, steps: Tensor, bias: Tensor | None = None) -> Tensor:
+def for_int8(runs: Sequence[Callable[[], object]]) -> Substitutes:
+    """Choose the CPU's substitutes, with int8 scores if the runs show that they are accurate."""
+    with _AttentionErrors() as measured:
+        for run in runs[:MOST_INPUTS]:
+            run()
+            if not measured.errors or max(measured.errors) > GOOD_ERROR:
+                return for_cpu(runs)
+    return {**for_cpu(runs), attention: int8_attention}
+
+
+def int8_product(x: Tensor, factors: Tensor, steps: Tensor) -> Tensor:
     """Round each (tokens, width) matrix of `x` to 8 bits, and multiply by `factors * steps`."""
     if torch.onnx.is_in_onnx_export():
         shape = (*x.shape[:-1], factors.shape[-1])
-        return runtime_operator("DynamicQuantizeMatMul", (x, factors, steps, None, bias), shape)
+        return runtime_operator("DynamicQuantizeMatMul", (x, factors, steps), shape)
     # What that operator computes, so that its error can be measured beforehand.
     highest, lowest = x.amax((1, 2), True).clamp(min=0), x.amin((1, 2), True).clamp(max=0)
     step = (highest - lowest).clamp(min=1e-12) / 255
-    product = ((x / step).round() * step) @ (factors * steps)
-    return product if bias is None else product + bias
+    return ((x / step).round() * step) @ (factors * steps)
+
+
+def _is_long(
+    query: Tensor, key: Tensor, value: Tensor, *others: Any, scale: Any = None, **options: Any
+) -> bool:
+    """Whether this is plain self-attention over one sequence of a fixed, large length."""
+    if others or not is_plain(query, key, value, options) or not isinstance(query.shape[2], int):
+        return False
+    return query.shape == key.shape and len(query) == 1 and query.shape[2] >= FEWEST_TOKENS
 
 
 def int8_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, **options: Any
 ) -> Tensor:
     """Attend over (1, heads, tokens, head width)."""
-    if query.shape[2] < FEWEST_TOKENS or not is_plain(options):
+    if not _is_long(query, key, value, **options):
         return fused_attention(query, key, value, scale, **options)
     _, heads, tokens, width = query.shape
     query, key, value = (x.transpose(1, 2).flatten(2) for x in (query, key, value))
@@ -56,14 +81,16 @@ def _rounded(x: Tensor) -> Tensor:
     return torch.onnx.ops.symbolic("QuantizeLinear", inputs, dtype=torch.int8, shape=x.shape)
 
 
-class AttentionError(TorchFunctionMode):
-    """While a model runs, records the largest relative error that int8 scores would bring."""
+class _AttentionErrors(TorchFunctionMode):
+    """While a model runs, records the relative errors that int8 scores would bring."""
 
-    worst = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: list[float] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         exact = func(*args, **(kwargs or {}))
-        if func is functional.scaled_dot_product_attention and exact.shape[2] >= FEWEST_TOKENS:
+        if func is attention and _is_long(*args, **(kwargs or {})):
             error = int8_attention(*args, **(kwargs or {})) - exact
-            self.worst = max(self.worst, float(error.norm() / exact.norm()))
+            self.errors.append(float(error.norm() / exact.norm()))
         return exact

@@ -1,0 +1,100 @@
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from pgc_export.cli.options import (
+    EXISTING,
+    EXISTING_FILE,
+    SETTINGS,
+    suggest,
+    view_norms_option,
+)
+from pgc_export.registry import LOADERS
+from pgc_export.targets import TARGETS
+from pgc_runtime.cli.terminal import note, plain_errors
+
+
+@click.command(context_settings=SETTINGS)
+@click.option(
+    "--backbone",
+    "kind",
+    type=click.Choice(list(LOADERS), case_sensitive=False),
+    help="The kind of model.  [default: what --checkpoint is]",
+)
+@click.option(
+    "--checkpoint",
+    help="A Hugging Face name, a folder or a file. cav-mae also takes vggsound. Without one, "
+    "cav-mae is the digits demo, and clip and siglip are their base models.",
+)
+@click.option("--labels", type=EXISTING_FILE, help="CSV with index,display_name, or a name a line.")
+@click.option(
+    "--pair",
+    nargs=2,
+    type=EXISTING,
+    metavar="PICTURE_BUNDLE SOUND_BUNDLE",
+    help="Make one audio-visual bundle of two with the same labels.",
+)
+@click.option("-o", "--output", type=click.Path(path_type=Path), default="bundle")
+@click.option("--target", type=click.Choice(TARGETS), default="cpu")
+@click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32")
+@click.option("--samples", type=EXISTING, help="Your own clips, to check parity on.")
+@click.option("--probes-only", is_flag=True, help="Accept int8 without --samples.")
+@click.option("--preprocess", metavar="imagenet|FILE", help="onnx: how its input is prepared.")
+@click.option(
+    "--audio-seconds",
+    type=click.FloatRange(0.1, 30),
+    help="hf, onnx: how much sound it hears at once.  [default: the model's, or 5]",
+)
+@view_norms_option
+@click.option("--templates", type=EXISTING_FILE, help="Labels as text: a prompt a line, with {}.")
+@click.option("--descriptions", type=EXISTING_FILE, help="Labels as text: CSV or JSON, by label.")
+@plain_errors
+def export(pair: tuple[Path, Path] | None, output: Path, **options: Any) -> None:
+    """Export a model as a bundle for `pgc run`, if it gives the model's own answers."""
+    from pgc_runtime.bundle.parity import describe
+
+    manifest, example = _paired(pair, output) if pair else _exported(output, **options)
+    note(f"{len(manifest.labels)} labels, from {manifest.labels[0]!r} to {manifest.labels[-1]!r}")
+    note(describe(manifest.parity, manifest))
+    yours = "YOUR_VIDEO" if manifest.network.sees else "YOUR_RECORDING"
+    suggest(output, "pgc", "run", output, example or yours)
+
+
+def _paired(pair: tuple[Path, Path], output: Path) -> tuple[Any, None]:
+    from pgc_core import InputError
+    from pgc_export.pairing import pair_bundles
+
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is not ParameterSource.DEFAULT
+        if is_given and option.name not in ("pair", "output"):
+            raise InputError(f"{option.opts[0]} is not for --pair; give it to each bundle's export")
+    return pair_bundles(pair, output), None
+
+
+def _exported(
+    output: Path,
+    target: str,
+    precision: str,
+    samples: Path | None,
+    probes_only: bool,
+    **model: Any,
+) -> tuple[Any, Path | None]:
+    from pgc_core import InputError
+    from pgc_export.exporter import export_bundle
+    from pgc_export.registry import load_backbone
+
+    backbone = load_backbone(**model)
+    if precision == "int8" and not (samples or probes_only):
+        samples = backbone.example
+        if samples is None:
+            raise InputError(
+                "int8 can change a model's answers; give --samples a folder of your own clips, "
+                "or accept a check on generated probes with --probes-only"
+            )
+    manifest = export_bundle(backbone, output, precision, samples, target)
+    if backbone.remark:
+        note(backbone.remark)
+    return manifest, backbone.example

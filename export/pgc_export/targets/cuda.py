@@ -1,0 +1,25 @@
+"""ONNX Runtime on CUDA, where fp16 transformers are fused into few kernels."""
+
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from pgc_export.cuda_kernels import fuse
+from pgc_export.fp16 import halve
+from pgc_export.graphs import Feed
+from pgc_export.probes import MOST_SAMPLES
+from pgc_export.targets import Precision, Target
+
+
+def _halved_and_fused(model: ir.Model, feeds: Sequence[Feed]) -> Iterator[ir.Model]:
+    fuse(model, residuals=halve(model, feeds))
+    yield model
+
+
+TARGET = Target(
+    batched=True,
+    precisions={
+        "fp32": Precision("kernels:standard"),
+        "fp16": Precision("kernels:for_cuda", _halved_and_fused, MOST_SAMPLES),
+    },
+)
