@@ -33,9 +33,9 @@ def plain_loop(video: Path, classifier: Classifier, threads: int) -> list[float]
     source.start(lambda: None)
     time.sleep(1)
     while not source.finished:
-        square = network.pixels.crop(source.pictures.newest.develop(), exact=False)
-        fbank = network.filterbank(source.sound.window())
-        session.run(None, {"pixels": network.pixels(square)[None], "fbank": fbank[None]})
+        square = network.picture.crop(source.pictures.newest.develop(), exact=False)
+        fbank = network.sound(source.sound.window())
+        session.run(None, {"pixels": network.picture(square)[None], "fbank": fbank[None]})
         times.append(time.monotonic() - start)
     return times
 

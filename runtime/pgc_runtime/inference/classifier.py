@@ -82,14 +82,6 @@ class Classifier:
         return self.calibrator.examples
 
     @property
-    def _region(self) -> Region:
-        return self.region
-
-    @_region.setter
-    def _region(self, region: Region) -> None:
-        self.region = region
-
-    @property
     def model(self) -> Model:
         return self._parts()[0]
 

@@ -201,7 +201,7 @@ class Live:
         if not (has_new_sound or is_new):
             return None
         if sight and not self._has_seen:  # pixels are counted in the first picture
-            self.classifier._region = self.classifier._region.in_fractions(*sight.picture.shape[:2])
+            self.classifier.region = self.classifier.region.in_fractions(*sight.picture.shape[:2])
             self._has_seen = True
         result = self._classify_usable(sight, microphone.heard if microphone else None)
         if has_new_sound:

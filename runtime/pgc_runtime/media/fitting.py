@@ -55,7 +55,7 @@ class Fit:
         width, height = columns.stop - columns.start, rows.stop - rows.start
         shorter, longer = sorted((width, height))
         if self.pixels and longer <= LONGEST_EXACT_SHAPE * shorter:
-            across, down = (self.pixels.span(x, shorter, True).resized for x in (width, height))
+            down, across = (x.resized for x in self.pixels.spans(height, width, True))
             if (excess := min(width / across, height / down)) > 1:
                 resample = Image.Resampling[self.pixels.resample.upper()]
                 target = orientation.turned((across, down))

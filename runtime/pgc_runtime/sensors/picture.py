@@ -107,20 +107,14 @@ class Pixels(Input):
         """
         check_color(color)
         shorter, longer = sorted(picture.shape[:2])
-        whole = exact and longer <= LONGEST_EXACT_SHAPE * shorter
+        is_resized = picture.shape[:2] == self._resized(picture.shape[0], picture.shape[1])
+        whole = is_resized or (exact and longer <= LONGEST_EXACT_SHAPE * shorter)
         down, across = self.spans(picture.shape[0], picture.shape[1], whole)
-        part = picture[down.source, across.source]
-        if self.is_grey:
-            image = Image.fromarray(part if color == "rgb" else part[..., ::-1]).convert("L")
-        else:
-            image = Image.fromarray(np.ascontiguousarray(part))
-        image = image.resize(
-            (across.resized, down.resized),
-            Image.Resampling[self.resample.upper()],
-            (across.start, down.start, across.stop, down.stop),
-        )
-        resized = np.asarray(_as_rgb(image))
+        resized = picture
+        if self.is_grey or not is_resized:
+            resized = self._through_pillow(picture[down.source, across.source], color, down, across)
         cropped = resized[down.offset :, across.offset :][: self.size[0], : self.size[1]]
+        cropped = cropped.copy() if is_resized else cropped  # the caller may reuse its buffer
         return cropped if color == "rgb" else cropped[..., ::-1]
 
     def __call__(self, shown: Array) -> Array:
@@ -140,8 +134,17 @@ class Pixels(Input):
         sides = zip((height, width), self._resized(height, width), self.size, strict=True)
         return [self._span(*side, whole) for side in sides]
 
-    def span(self, length: int, shorter: int, whole: bool) -> "Span":
-        return self.spans(length, shorter, whole)[0]
+    def _through_pillow(self, part: Picture, color: Color, down: "Span", across: "Span") -> Picture:
+        if self.is_grey:
+            image = Image.fromarray(part if color == "rgb" else part[..., ::-1]).convert("L")
+        else:
+            image = Image.fromarray(np.ascontiguousarray(part))
+        image = image.resize(
+            (across.resized, down.resized),
+            Image.Resampling[self.resample.upper()],
+            (across.start, down.start, across.stop, down.stop),
+        )
+        return np.asarray(_as_rgb(image))
 
     def _resized(self, height: int, width: int) -> Size:
         if not self.keeps_shape:
