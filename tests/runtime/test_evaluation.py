@@ -12,6 +12,7 @@ from scipy.stats import binomtest
 
 from clips import chirps, demo_moments, edit_manifest, error_line, invoke, write_clip
 from pgc_core import METHODS
+from pgc_export.cli import export
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.cli.commands.evaluate import ORDERS
@@ -312,3 +313,36 @@ def test_the_suggested_threshold_is_the_lowest_within_the_limit(seed):
     )
     assert alarm.recall == pytest.approx(100 * np.mean(hits & (scores >= alarm.threshold)))
     assert metrics.alarms(hits, scores, [np.ones(5)], allowed=2)[0] is None
+
+
+@pytest.fixture
+def animals():
+    """Clips with both sensors, and for `fox` with sound alone."""
+    rng = np.random.default_rng(0)
+    for index, label in enumerate(["cat", "dog", "fox"] * 2):
+        Path("data", label).mkdir(parents=True, exist_ok=True)
+        write_clip(
+            f"data/{label}/{index}.wav", [], [(0, rng.uniform(-0.3, 0.3, 16_000).astype("f4"))]
+        )
+        if label != "fox":
+            picture = rng.integers(256, size=(40, 50, 3), dtype=np.uint8)
+            Image.fromarray(picture).save(f"data/{label}/{index}.png")
+    return "data"
+
+
+def test_a_model_that_only_hears_at_48_khz(bundle_of, animals):
+    bundle = bundle_of("clap", "fp32", "cpu")
+    figures = evaluated(bundle, animals, "--corrupt-sound", "rain", html=True)
+    assert (figures["clips"], figures["unreadable"]) == (6, [])
+    result = invoke(main, "eval", bundle, animals, "--corrupt-picture", "fog")
+    assert "does not see" in error_line(result)
+
+
+def test_a_pair_with_a_head_for_each_view_and_no_fused_one(bundle_of, animals):
+    parts = [bundle_of(kind, "fp32", "cpu") for kind in ("hf-resnet", "clap")]
+    assert invoke(export, "--pair", *parts, "-o", "pair").exit_code == 0
+    figures = evaluated("pair", animals, html=True)
+    assert {name: x["clips"] for name, x in figures["views"].items()} == {"audio": 6, "video": 4}
+    assert [figures["methods"][x]["active_frames"] for x in ("adapgc", "dota", "gda")] == [0] * 3
+    alone = evaluated(parts[1], animals, "--methods", "source")["methods"]["source"]
+    assert figures["views"]["audio"]["accuracy"] == alone["accuracy"]
