@@ -71,6 +71,26 @@ def test_a_graph_for_cuda_builds_for_a_batch(bundle_of, kind, graph):
 
 
 @needs_builder
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "timm-efficientnet",
+        *(
+            pytest.param(x, marks=pytest.mark.full)
+            for x in ("hf-swin", "hf-wav2vec2", "hf-whisper", "clap")
+        ),
+    ],
+)
+def test_convolutions_build_in_fp16(bundle_of, kind):
+    trt, [path] = plans.tensorrt(), Bundle(bundle_of(kind, "fp16", "cuda")).graph_paths().values()
+    _builder, network, _parser = plans.parse(path, 4)
+    heavy = (trt.LayerType.CONVOLUTION, trt.LayerType.MATRIX_MULTIPLY)
+    types = [layer.get_output(0).dtype for layer in network if layer.type in heavy]
+    assert types.count(trt.float16) > 0.6 * len(types)
+    assert len(plans.build_plan(path, 4)) > 10_000
+
+
+@needs_builder
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="checks a machine with no GPU")
 def test_doctor_does_not_pass_a_tensorrt_that_builds_but_cannot_load(monkeypatch):
     monkeypatch.setattr(doctor, "gpu_name", lambda: "a GPU that it cannot use")

@@ -13,6 +13,7 @@ from clips import demo_moments, invoke
 from devices import GPUS, need
 from host_engine import HostEngine
 from pgc_core import InputError
+from pgc_export.pairing import pair_bundles
 from pgc_runtime import Classifier, Frame, Model, engines, step_all
 from pgc_runtime.cli.main import main
 from pgc_runtime.inference.calibration import Calibration
@@ -181,6 +182,39 @@ def test_fused_fp16_graphs_in_batches(bundle_of, device, kind):
     ):
         for view, expected in exact.predict(*given).features.items():
             assert np.corrcoef(actual.features[view], expected)[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("kind", ["hf-wav2vec2", "hf-whisper", "clap"])
+def test_sound_alone_in_each_form(bundle_of, device, kind):
+    bundle = bundle_of(kind, "fp32", "tensorrt")
+    model, alone = Model(bundle, device=device, batch=BATCH), Classifier(bundle, device="cpu")
+    cameras = [Classifier(model) for _ in range(BATCH + 1)]
+    for rate, end in [
+        (48_000, 9000),
+        (48_000, 250_000),
+        (48_000, 260_000),
+        (16_000, 30_000),
+        (44_101, 50_000),
+    ]:
+        frames = [
+            Frame(picture(0), recording()[: end + 999 * (x // 2)], rate) for x in range(BATCH + 1)
+        ]
+        for actual, given in zip(step_all(cameras, frames), frames, strict=True):
+            assert_alike(actual, alone.predict(*given))
+
+
+def test_a_pair_of_a_grey_picture_model_and_a_sound_model(bundle_of, device, tmp_path):
+    pair_bundles([bundle_of(x, "fp32", "tensorrt") for x in ("timm-grey", "hf-whisper")], tmp_path)
+    model, alone = Model(tmp_path, device=device, batch=BATCH), Classifier(tmp_path, device="cpu")
+    frames = [
+        frame(0),
+        frame(1)._replace(color="bgr"),
+        Frame(picture(2)),
+        frame(3)._replace(image=None),
+    ]
+    cameras = [Classifier(model) for _ in frames]
+    for actual, given in zip(step_all(cameras, frames), frames, strict=True):
+        assert_alike(actual, alone.predict(*given))
 
 
 def test_a_bundle_for_one_frame_at_a_time_serves_several_cameras(device):

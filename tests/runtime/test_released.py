@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from pgc_core import load_calibrator
 from pgc_runtime import Classifier
+from pgc_runtime.bundle.files import Bundle
 from shared_data import shared_path
 
 VIEWS = ("fused", "audio", "video")
@@ -48,6 +49,11 @@ def test_a_bundle_gives_the_logits_that_it_gave(released, name):
             for image, sound in zip(clips["image"], clips["waveform"], strict=True)
         ]
     assert_allclose(logits, np.load(released / "expected.npz")[name], atol=BUNDLES[name])
+
+
+def test_a_new_export_of_a_released_model_has_its_id(released, demo_bundle):
+    stored = load_calibrator(released / "site.state").model_id
+    assert [Bundle(x).manifest.model_id for x in (released / "fp32", demo_bundle)] == [stored] * 2
 
 
 @pytest.mark.parametrize("method", STATES[:4])

@@ -22,12 +22,15 @@ IMAGENET_SIZE, IMAGENET_RESIZE = 224, 256
 IMAGENET_LEVELS: dict[str, Any] = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 HF_KEYS = {"image_processor_type", "feature_extractor_type"}
 
+# Not a tuple: beside a bounded int, one crashes msgspec 0.23.
+Sides = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
+
 
 class Steps(msgspec.Struct, forbid_unknown_fields=True):
     """Resize, crop the centre, and give (level * scale - mean) / std."""
 
-    size: Side | tuple[Side, Side] | None = None  # by default the graph's
-    resize: Side | tuple[Side, Side] | None = None  # the shorter side, or both; by default `size`
+    size: Sides | None = None  # by default the graph's
+    resize: Sides | None = None  # the shorter side, or both; by default `size`
     resample: Resample = "bilinear"
     color: Literal["rgb", "bgr"] = "rgb"
     scale: Positive = 1 / 255
@@ -42,7 +45,7 @@ def read_preprocessing(
     if name.lower() == "imagenet" and not Path(name).is_file():
         size = size or (IMAGENET_SIZE, IMAGENET_SIZE)
         resize = round(max(size) * IMAGENET_RESIZE / IMAGENET_SIZE)
-        return _stepped(name, Steps(size, resize, **IMAGENET_LEVELS), colours, size)
+        return _stepped(name, Steps(list(size), resize, **IMAGENET_LEVELS), colours, size)
     settings = read_json(Path(name), dict[str, Any], EXAMPLE)
     if settings.keys() & HF_KEYS:
         from pgc_export.pretrained import loading
@@ -62,10 +65,10 @@ def read_preprocessing(
 
 
 def _stepped(name: str, steps: Steps, colours: int, size: tuple[int, int] | None) -> Preprocessor:
-    size = (steps.size,) * 2 if isinstance(steps.size, int) else steps.size or size
+    size = _pair(steps.size) if steps.size else size
     if size is None:
         raise InputError(f'the graph takes pictures of any size; give {name} a "size"')
-    resized = (steps.resize,) * 2 if isinstance(steps.resize, int) else steps.resize or size
+    resized = _pair(steps.resize) if steps.resize else size
     if any(np.size(x) not in (1, colours) for x in (steps.mean, steps.std)):
         raise InputError(
             f"the graph takes {colours} colour{'s' * (colours > 1)}, and {name} has another "
@@ -81,6 +84,10 @@ def _stepped(name: str, steps: Steps, colours: int, size: tuple[int, int] | None
     except ValueError as error:
         raise InputError(f'{name}: {error}; raise its "resize"') from error
     return Preprocessor(recipe, partial(_literally, steps, recipe))
+
+
+def _pair(sides: Sides) -> tuple[int, int]:
+    return (sides, sides) if isinstance(sides, int) else (sides[0], sides[1])
 
 
 def _literally(steps: Steps, recipe: Pixels, picture: Picture) -> Any:
