@@ -25,6 +25,10 @@ class DeviceError(PgcError):
     """A device or a library that was asked for cannot be used."""
 
 
+class ServerLostError(DeviceError):
+    """An inference server is away, stalled or holds another model. A later call may succeed."""
+
+
 def is_jetson() -> bool:
     """A container has the host's kernel, but not always its release file."""
     return JETSON_RELEASE.exists() or "tegra" in platform.release()
