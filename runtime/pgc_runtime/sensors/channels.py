@@ -75,7 +75,12 @@ class Mixer:
         if len(self._scatter) != count:
             self._scatter = self._recent = np.zeros((count, count))
             self._count, self._inverted = 0, set()
-        picked = (channels if length <= PICKED else channels[:, _picks(length)]).astype(float, "C")
+        if length > PICKED:  # `take` is the fastest, but copies all of a strided array first
+            is_planar = channels.flags.c_contiguous
+            channels = (
+                channels.take(_picks(length), 1) if is_planar else channels[:, _picks(length)]
+            )
+        picked = channels.astype(float, "C")
         with np.errstate(all="ignore"):
             picked -= picked.mean(axis=1, keepdims=True)
             scatter = picked @ picked.T * (length / picked.shape[1])
