@@ -30,7 +30,9 @@ FILES = Path(__file__).with_name("pictures")
 SCENE = np.zeros((128, 192, 3), np.uint8)
 SCENE[:64, :64], SCENE[64:, 128:] = (200, 40, 40), (40, 40, 200)
 GREEN = (30, 200, 60)
-CROPPING, SQUEEZING = (Pixels(32, [0] * 3, [1] * 3, side) for side in (36, None))
+CROPPING = Pixels((32, 32), (36, 36), True, [0] * 3, [1] * 3)
+SQUEEZING = Pixels((32, 32), (32, 32), False, [0] * 3, [1] * 3)
+OBLONG = Pixels((20, 30), (24, 34), True, [0] * 3, [1] * 3)
 
 
 def picture_of(path, fit=WHOLE):
@@ -73,8 +75,8 @@ def test_every_exif_orientation(tmp_path, suffix, tag):
     with Image.open(path) as image:
         wanted = np.asarray(ImageOps.exif_transpose(image))
     np.testing.assert_array_equal(picture_of(path), wanted)
-    small = picture_of(path, Fit(CROPPING, Region(10, 40, 260, 200)))
-    assert error(CROPPING.crop(small), CROPPING.crop(wanted[40:240, 10:270])) < 1
+    small = picture_of(path, Fit(OBLONG, Region(10, 40, 260, 200)))
+    assert error(OBLONG.crop(small), OBLONG.crop(wanted[40:240, 10:270])) < 1
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
@@ -115,7 +117,7 @@ def tagged(planes, matrix, transfer=2, primaries=2, full_range=True):
 )
 def test_hdr_and_wide_colours_are_brought_to_ordinary_ones(transfer, coded, shown):
     frame = tagged(np.divide(coded, 4), 9, transfer, 9, full_range=False)
-    for fit in (Fit(), Fit(Pixels(8, [0] * 3, [1] * 3, 8))):
+    for fit in (Fit(), Fit(OBLONG)):
         np.testing.assert_allclose(upright(frame, None, fit)[4, 4], shown, atol=6)
 
 
@@ -161,7 +163,7 @@ def test_jpeg_pictures_in_a_row_are_a_video(tmp_path):
     assert len(list(read_moments(path, None))) == 3
 
 
-@pytest.mark.parametrize("pixels", [CROPPING, SQUEEZING])
+@pytest.mark.parametrize("pixels", [CROPPING, SQUEEZING, OBLONG])
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "I;16", "1"])
 @pytest.mark.parametrize("size", [(641, 479), (300, 700), (50, 40), (20, 30)])
 def test_reading_small_shows_the_model_the_same(tmp_path, pixels, mode, size):
