@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgc_runtime.extras import ServerLostError
     from pgc_runtime.inference.classifier import Classifier, step_all
     from pgc_runtime.inference.files import classify_file
     from pgc_runtime.inference.frame import Frame
@@ -20,6 +21,7 @@ __all__ = [
     "Live",
     "Model",
     "Result",
+    "ServerLostError",
     "SoundBuffer",
     "classify_file",
     "step_all",
@@ -31,6 +33,7 @@ _HOMES = {
     "Live": "live.loop",
     "Model": "inference.model",
     "Result": "inference.result",
+    "ServerLostError": "extras",
     "SoundBuffer": "live.buffers",
     "classify_file": "inference.files",
     "step_all": "inference.classifier",

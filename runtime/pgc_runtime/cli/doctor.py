@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -135,6 +135,33 @@ def _tensorrt() -> Finding:
     return Finding(BROKEN, f"{finding.text} cannot load an engine; {fix}")
 
 
+def _openvino(devices: Path = Path("/dev/dri")) -> Finding:
+    from pgc_runtime.engines.openvino import openvino, openvino_version
+
+    if not find_spec("openvino"):
+        return Finding(ABSENT, install_hint("openvino"))
+    core = openvino().Core()
+    found = {x: core.get_property(x, "FULL_DEVICE_NAME").strip() for x in core.available_devices}
+    text = f"{openvino_version()} on {', '.join(f'{x} ({name})' for x, name in found.items())}"
+    if any(x.startswith("GPU") for x in found):
+        return Finding(OK, text)
+    if denied := [x for x in devices.glob("renderD*") if not os.access(x, os.R_OK | os.W_OK)]:
+        fix = f"run sudo usermod -aG {denied[0].group()} $USER, and log in again"
+    else:
+        fix = "run sudo apt install intel-opencl-icd (in a container, pass --device /dev/dri)"
+    return Finding(OK, f"{text}; for an Intel GPU, {fix}")
+
+
+def _triton() -> Finding:
+    from pgc_runtime.engines.triton.layout import protocol
+
+    for module in ("tritonclient", "grpc"):
+        if not find_spec(module):
+            return Finding(ABSENT, install_hint(module))
+    protocol()
+    return Finding(OK, f"tritonclient {version('tritonclient')}; try a server with pgc verify")
+
+
 def _with_gpu(library: str) -> Finding:
     try:
         return Finding(OK, f"{library} on {gpu_name()}")
@@ -185,6 +212,8 @@ CHECKS: dict[str, Callable[[], Finding]] = {
     "cupy": _cupy,
     "cuda": _cuda,
     "tensorrt": _tensorrt,
+    "openvino": _openvino,
+    "triton": _triton,
     "camera": _camera,
     "microphone": _microphone,
 }

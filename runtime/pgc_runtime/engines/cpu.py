@@ -11,6 +11,7 @@ import psutil
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.onnx_runtime import open_session, session_options, usable_cores
+from pgc_runtime.engines.options import Options
 from pgc_runtime.extras import require
 from pgc_runtime.sensors.sound import Floats
 
@@ -18,8 +19,17 @@ from pgc_runtime.sensors.sound import Floats
 SLOWER_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
 
 
+def processor() -> str:
+    """Describe all of this CPU that decides which kernels run."""
+    cpuinfo = Path("/proc/cpuinfo").read_text() if psutil.LINUX else ""
+    traits = re.findall(r"^(?:model name|flags|Features|CPU part).*", cpuinfo, re.MULTILINE)
+    return f"{platform.machine()} {sorted(set(traits))}"
+
+
 class CpuEngine:
-    targets = ("cpu", "cuda", "tensorrt")
+    targets = ("cpu", "cuda", "tensorrt", "openvino")
+    addresses = ("",)
+    batch, patience = 1, 0.0  # a CPU gains nothing from a batch
 
     def __init__(self, graphs: Mapping[str, Path], threads: int | None) -> None:
         onnxruntime = require("onnxruntime")
@@ -37,15 +47,12 @@ class CpuEngine:
         }
 
     @classmethod
-    def open(cls, bundle: Bundle, threads: int | None, batch: int) -> "CpuEngine":
-        """A CPU gains nothing from a batch, and takes its frames in turn."""
-        return cls(bundle.graph_paths(), threads)
+    def open(cls, bundle: Bundle, options: Options) -> "CpuEngine":
+        return cls(bundle.graph_paths(), options.threads)
 
     @property
     def identity(self) -> str:
-        cpuinfo = Path("/proc/cpuinfo").read_text() if psutil.LINUX else ""
-        traits = re.findall(r"^(?:model name|flags|Features|CPU part).*", cpuinfo, re.MULTILINE)
-        return f"onnxruntime {self._version} on {platform.machine()} {sorted(set(traits))}"
+        return f"onnxruntime {self._version} on {processor()}"
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> Sequence[Any]:
         feed = dict(zip(graph.inputs, inputs, strict=True))

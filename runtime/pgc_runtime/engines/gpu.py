@@ -12,6 +12,7 @@ from pgc_core.arrays import Array, to_numpy
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.cuda import Cuda
+from pgc_runtime.engines.options import Options
 from pgc_runtime.sensors.sound import Floats
 
 
@@ -28,6 +29,8 @@ class GpuEngine(ABC):
     """Each graph is loaded for one frame, and again for `batch`: a CUDA graph has fixed shapes."""
 
     identity: str
+    addresses = ("",)
+    patience = 0.0
 
     def __init__(self, bundle: Bundle, batch: int, gpu: Cuda) -> None:
         self.gpu, self._bundle = gpu, bundle
@@ -36,8 +39,8 @@ class GpuEngine(ABC):
         self.bound = gpu.submit(self._bind_all).result()
 
     @classmethod
-    def open(cls: Any, bundle: Bundle, threads: int | None, batch: int) -> "GpuEngine":
-        return cls(bundle, batch)
+    def open(cls: Any, bundle: Bundle, options: Options) -> "GpuEngine":
+        return cls(bundle, options.batch)
 
     @abstractmethod
     def _bind(self, graph: Graph, frames: int, stream: Any) -> BoundGraph:

@@ -154,9 +154,9 @@ def _extract(
         )
     quiet_clips = paired(find_media(settings.background)) if settings.background else []
     # One clip a thread keeps the cores busier than one graph on all of them.
-    engine = open_engine(bundle, settings.device, threads=1)
-    verify_once(bundle, engine)
     workers = settings.threads or usable_cores()
+    engine = open_engine(bundle, settings.device, threads=1, callers=workers)
+    verify_once(bundle, engine)
     damage = WatchedCorruption(*astuple(settings.corruption))
     extract = Extractor(bundle.manifest, engine, workers, damage, settings.seed)
     found = extract(_Paths(clips), "Extracting features")

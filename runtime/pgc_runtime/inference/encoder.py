@@ -48,11 +48,9 @@ class Encoder:
                     if sensor not in self.network.sources(name)
                 }
                 self._shown[sensor] = values.copy()
-        return {
-            view: self.engine.fetch(self._tensor(view))
-            for view, sensors in self.sources.items()
-            if sensors <= shown.keys()
-        }
+        views = [view for view, sensors in self.sources.items() if sensors <= shown.keys()]
+        tensors = {view: self._tensor(view) for view in views}  # all, so a server is asked once
+        return {view: self.engine.fetch(tensor) for view, tensor in tensors.items()}
 
     def _tensor(self, name: str) -> Any:
         if name not in self._tensors:

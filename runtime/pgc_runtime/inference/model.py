@@ -1,6 +1,7 @@
 """A bundle on a device, which any number of cameras can share."""
 
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from os import PathLike
 
@@ -25,7 +26,8 @@ class Session:
 class Model:
     """Loads a bundle's graphs, and checks their parity if this device has not done so yet.
 
-    A GPU runs `batch` cameras' frames at once. Above 1, it holds the weights twice.
+    A GPU runs `batch` cameras' frames at once. Above 1, it holds the weights twice. A server
+    is sent that many at once, and is tried again for `patience` seconds if it is lost.
     """
 
     def __init__(
@@ -35,15 +37,27 @@ class Model:
         device: str | None = None,
         threads: int | None = None,
         batch: int = 1,
+        patience: float | None = None,
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         manifest = self.bundle.manifest
         self.network, self.device = manifest.network, device or manifest.target
         self.engine = open_engine(self.bundle, device, threads, batch)
+        if patience is not None:
+            self.patience = patience
         verify_once(self.bundle, self.engine)
+        self._pool = ThreadPoolExecutor(self.engine.batch, "pgc-frame")  # starts none until used
         self._on_gpu = None
         if isinstance(self.engine, GpuEngine):
             self._on_gpu = GpuEncoder(self.network, self.engine, manifest.exact, threads)
+
+    @property
+    def patience(self) -> float:
+        return self.engine.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self.engine.patience = seconds
 
     def session(self, views: Sequence[str] | None = None) -> Session:
         encoder = Encoder(self.network, self.engine, self.bundle.manifest.exact, views)
@@ -55,5 +69,10 @@ class Model:
         """Yield the views of one frame for each camera. A bad frame raises before the first."""
         if self._on_gpu:
             yield from self._on_gpu.encode([session.camera for session in sessions], frames)
+        elif self.engine.batch > 1 and len(frames) > 1:
+            each = zip(sessions, frames, strict=True)
+            encodings = [self._pool.submit(x.encoder, frame) for x, frame in each]
+            wait(encodings)  # no session is still at work when an error is raised
+            yield from [x.result() for x in encodings]
         else:
             yield from [x.encoder(frame) for x, frame in zip(sessions, frames, strict=True)]

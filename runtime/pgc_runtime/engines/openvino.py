@@ -1,0 +1,120 @@
+"""OpenVINO, on the CPU or on an Intel GPU."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import Graph
+from pgc_runtime.engines.cpu import processor
+from pgc_runtime.engines.onnx_runtime import usable_cores
+from pgc_runtime.engines.options import Options
+from pgc_runtime.extras import DeviceError, require
+from pgc_runtime.sensors.sound import Floats
+
+CPU = "CPU"
+TELEMETRY = "openvino_telemetry"
+
+
+@cache
+def openvino() -> Any:
+    """Importing it reports to an analytics service, unless that package cannot be imported."""
+    modules: dict[str, Any] = sys.modules
+    own, modules[TELEMETRY] = modules.get(TELEMETRY), None
+    try:
+        return require("openvino")
+    finally:
+        del modules[TELEMETRY]
+        modules.update({TELEMETRY: own} if own else {})
+
+
+def openvino_version() -> str:
+    return f"OpenVINO {openvino().__version__.partition('-')[0]}"
+
+
+class OpenVinoEngine:
+    targets = ("openvino", "cpu", "tensorrt")
+    addresses = ("", "GPU")
+    batch, patience = 1, 0.0
+
+    def __init__(self, graphs: Mapping[str, Path], precision: str, options: Options) -> None:
+        core, device = openvino().Core(), options.address.upper() or CPU
+        if device == CPU:
+            settings, chip = _cpu_settings(core, precision, options), processor()
+        else:
+            settings, chip = _gpu_settings(precision), _gpu_name(core, device)
+        self.identity = f"{openvino().__version__} on {chip} in {settings[PRECISION]}"
+        self._models = {
+            name: _compiled(core, path, device, settings) for name, path in graphs.items()
+        }
+        # A request holds one run's buffers, so each thread needs its own.
+        self._idle: dict[str, list[Any]] = {name: [] for name in graphs}
+
+    @classmethod
+    def open(cls, bundle: Bundle, options: Options) -> "OpenVinoEngine":
+        return cls(bundle.graph_paths(), bundle.manifest.precision, options)
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> Sequence[Any]:
+        idle = self._idle[graph.name]
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = self._models[graph.name].create_infer_request()
+        outputs = request.infer(dict(zip(graph.inputs, inputs, strict=True)))  # as copies
+        idle.append(request)
+        return [outputs[name] for name in graph.outputs]
+
+    def fetch(self, tensor: Any) -> Floats:
+        return tensor.copy()
+
+
+PRECISION = "INFERENCE_PRECISION_HINT"  # left alone, it is the lowest that the device has
+
+
+def _cpu_settings(core: Any, precision: str, options: Options) -> dict[str, Any]:
+    has_bf16 = "BF16" in core.get_property(CPU, "OPTIMIZATION_CAPABILITIES")
+    return {
+        PRECISION: "bf16" if precision == "int8" and has_bf16 else "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "NUM_STREAMS": str(options.callers),
+        "INFERENCE_NUM_THREADS": options.callers * (options.threads or usable_cores()),
+        "ENABLE_CPU_PINNING": False,  # every process would take the same cores
+    }
+
+
+def _gpu_settings(precision: str) -> dict[str, Any]:
+    """With the type "dynamic", each node of an fp16 graph keeps its own."""
+    return {
+        PRECISION: "dynamic" if precision == "fp16" else "f32",
+        "EXECUTION_MODE_HINT": "ACCURACY",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+    }
+
+
+def _gpu_name(core: Any, device: str) -> str:
+    """Names that let OpenVINO choose, such as AUTO, are not among those that it lists."""
+    found = core.available_devices
+    if not device.startswith("GPU") or not {device, f"{device}.0"} & {*found}:
+        raise DeviceError(
+            f"OpenVINO finds no GPU called {device}, only {', '.join(found)}; "
+            "use --device openvino for the CPU, or run pgc doctor"
+        )
+    return core.get_property(device, "FULL_DEVICE_NAME")
+
+
+def _compiled(core: Any, path: Path, device: str, settings: Mapping[str, Any]) -> Any:
+    try:
+        model = core.read_model(path)
+        shapes = {x.any_name: x.get_partial_shape() for x in model.inputs}
+        for shape in shapes.values():
+            shape[0] = 1  # fixed shapes get faster kernels
+        model.reshape(shapes)
+        return core.compile_model(model, device, dict(settings))
+    except Exception as error:  # those of its readers are not RuntimeErrors
+        raise DeviceError(
+            f"{openvino_version()} cannot load {path.name} on the {device} "
+            f"({' '.join(str(error).split())[-300:]}); export with --target openvino, "
+            "or use --device cpu"
+        ) from error
