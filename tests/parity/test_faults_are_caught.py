@@ -87,3 +87,13 @@ def test_each_tolerance_bites(demo_backbone, precision, actual, is_sample, misse
     figures = measure([pair], {"fused": Head(np.eye(2), np.zeros(2))})
     with pytest.raises(ParityError, match=missed):
         enforce(figures, {"fused": precision}, demo_backbone.network, "")
+
+
+@pytest.mark.parametrize(
+    ("actual", "passes"), [(0, True), (0.01, True), (1, False), (np.nan, False)]
+)
+def test_a_reference_of_zeros_must_stay_small_beside_the_others(actual, passes):
+    rows = [np.array([[3.0, 4.0]]), np.zeros((1, 2)), np.full((1, 2), actual)]
+    pairs = [Comparison({"fused": rows[x]}, {"fused": rows[y]}) for x, y in ((0, 0), (1, 2))]
+    figures = measure(pairs, {"fused": Head(np.eye(2), np.zeros(2))})
+    assert (figures["fused"]["lowest cosine"] > 0.98) == passes

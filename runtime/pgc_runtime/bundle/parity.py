@@ -58,8 +58,7 @@ def measure(comparisons: Sequence[Comparison], heads: Mapping[str, Head]) -> Fig
         expected = np.concatenate([pair.expected[view] for pair in pairs], dtype=np.float64)
         actual = np.concatenate([pair.actual[view] for pair in pairs], dtype=np.float64)
         with np.errstate(all="ignore"):  # a NaN is reported as a miss
-            lengths = np.linalg.norm(expected, axis=1) * np.linalg.norm(actual, axis=1)
-            cosines = (expected * actual).sum(axis=1) / lengths
+            cosines = _cosines(expected, actual)
             wanted, given = (heads[view](rows).argmax(axis=1) for rows in (expected, actual))
         measures = {LARGEST_ERROR: np.abs(expected - actual).max(), "lowest cosine": cosines.min()}
         if (samples := np.array([pair.is_sample for pair in pairs])).any():
@@ -67,6 +66,16 @@ def measure(comparisons: Sequence[Comparison], heads: Mapping[str, Head]) -> Fig
             measures["same label on samples"] = (wanted == given)[samples].mean()
         figures[view] = {name: float(value) for name, value in measures.items()}
     return figures
+
+
+def _cosines(expected: Floats, actual: Floats) -> Floats:
+    """A reference of all zeros, as silence can give, has no direction to keep.
+
+    Its figure is the cosine that an error of that size would leave of the longest reference.
+    """
+    wanted, given = (np.linalg.norm(rows, axis=1) for rows in (expected, actual))
+    of_zeros = np.cos(np.arctan2(given, wanted.max()))
+    return np.where(wanted == 0, of_zeros, (expected * actual).sum(axis=1) / (wanted * given))
 
 
 def enforce(figures: Figures, precisions: Mapping[str, str], network: Network, remedy: str) -> None:
