@@ -40,6 +40,10 @@ def fuse(model: ir.Model, residuals: bool) -> None:
         narrows = node.op_type == "Cast" and node.outputs[0].dtype == HALF
         if narrows and (narrow := _before_widening(node.inputs[0])):
             ir.convenience.replace_all_uses_with(node.outputs[0], narrow)
+    define_operators(model)
+
+
+def define_operators(model: ir.Model) -> None:
     model.functions.update(
         ir.from_proto(onnx.parser.parse_model(DEFINITIONS.read_text())).functions
     )

@@ -21,6 +21,7 @@ RNG = np.random.default_rng(0)
 PICTURES = [RNG.integers(256, size=(*size, 3), dtype="u1") for size in ((90, 133), (70, 41))]
 SHAPES = {
     "stem": (8, 3, 3, 3),
+    "first": (16, 3, 3, 3),
     "grey": (8, 1, 3, 3),
     "inner": (16, 8, 3, 3),
     "rows": (3, 16),
@@ -183,6 +184,14 @@ def test_preprocessing_from_a_file(given, start, steps, prepare):
     np.testing.assert_allclose(
         logits, whole_graph(prepare(Image.fromarray(PICTURES[0]))), atol=1e-4
     )
+
+
+def test_int8_takes_the_first_layer_if_there_is_no_other():
+    nodes = "a = Conv(x, first) r = Relu(a) p = GlobalAveragePool(r) fused = Flatten(p)"
+    write_model(NCHW, nodes + GEMM, 17)
+    assert "Parity passed" in exported("--precision", "int8", "--probes-only").stderr
+    tensors = onnx.load(Bundle("bundle").path("image_tower")).graph.initializer
+    assert [x.data_type for x in tensors if len(x.dims) == 4] == [onnx.TensorProto.INT8]
 
 
 def test_one_logit_is_two_classes_and_other_outputs_are_passed_over():

@@ -18,8 +18,14 @@ SHRINKING = 0.6  # of the squared error, from one version to the next
 
 def quantised(model: ir.Model, feeds: Sequence[Feed]) -> Iterator[ir.Model]:
     """Yield versions that leave more and more of the most sensitive layers in fp32."""
-    kinds = LinearLayers(model, feeds), Convolutions(model, feeds)
-    work = kinds[0].work | kinds[1].work
+    for every in (False, True):  # layers that gain little are taken only if there are no others
+        kinds = LinearLayers(model, feeds, every), Convolutions(model, feeds, every)
+        if work := kinds[0].work | kinds[1].work:
+            break
+    else:
+        model.meta["remark"] = "it has no layer that int8 can take, and stays as it is"
+        yield model
+        return
     nodes: list[Any] = [node for node in model.graph if node.name in work]
     sizes = {node.name: weights(node.inputs[1]).size for node in nodes}
 
@@ -35,8 +41,6 @@ def quantised(model: ir.Model, feeds: Sequence[Feed]) -> Iterator[ir.Model]:
         return sum(sum(x[name] for name in names) / sum(x.values()) for x in (sizes, work)) / 2
 
     yield version(work)
-    if not work:
-        return
     # Neighbours go together, since each change between bytes and floats takes time.
     groups = [x.tolist() for x in np.array_split(list(sizes), min(len(sizes), MOST_GROUPS))]
     trials = feeds[:: -max(len(feeds) // MOST_INPUTS, 1)]

@@ -18,17 +18,18 @@ from pgc_runtime.sensors.sound import Floats
 
 FEWEST_CHANNELS = 5  # a layer on the picture or the sound itself gains nothing, and loses most
 DEPTHWISE_FACTOR = 127  # its products are never added in 16 bits
+ROOM = 2  # over the number of inputs measured, is the share by which a range is widened
 TINY = 1e-8
 
 
 class Convolutions:
     """`work` has the multiplications of each layer that can be quantised, by its node's name."""
 
-    def __init__(self, model: ir.Model, feeds: Sequence[Feed]) -> None:
+    def __init__(self, model: ir.Model, feeds: Sequence[Feed], every: bool) -> None:
         self.work: dict[str, int] = {}
         self._ranges: dict[str, tuple[float, float]] = {}  # by value
         self._means: dict[str, Floats] = {}  # of each channel
-        nodes: list[Any] = [node for node in model.graph if _can_quantise(node)]
+        nodes: list[Any] = [node for node in model.graph if _can_quantise(node, every)]
         if not nodes:
             return
         names = [x.name for node in nodes for x in (node.inputs[0], _activated(node))]
@@ -41,6 +42,7 @@ class Convolutions:
                 means = planes.mean(axis=(0, 2)) / len(feeds)
                 self._means[name] = self._means.get(name, 0) + means
                 positions[name] = planes[:, 0].size
+        self._room = 1 + ROOM / len(feeds)
         for node in nodes:
             self.work[node.name] = positions[_activated(node).name] * weights(node.inputs[1]).size
 
@@ -80,16 +82,17 @@ class Convolutions:
                 round_for_all(_activated(node), self._grid(graph, _activated(node).name))
 
     def _grid(self, graph: Any, name: str) -> tuple[Any, Any]:
-        lowest, highest = self._ranges[name]
+        lowest, highest = (self._room * x for x in self._ranges[name])
         step = max(float(highest - lowest), TINY) / 255
         zero = np.array(round(-lowest / step), np.uint8)
         return constant(graph, np.array(step, np.float32)), constant(graph, zero)
 
 
-def _can_quantise(node: Any) -> bool:
+def _can_quantise(node: Any, every: bool) -> bool:
     if node.op_type != "Conv" or any(weights(x) is None for x in node.inputs[1:] if x is not None):
         return False
-    return weights(node.inputs[1]).shape[1] * node.attributes.get_int("group", 1) >= FEWEST_CHANNELS
+    channels = weights(node.inputs[1]).shape[1] * node.attributes.get_int("group", 1)
+    return every or channels >= FEWEST_CHANNELS
 
 
 def _activated(node: Any) -> Any:

@@ -76,7 +76,7 @@ class Int8Linear:
 class LinearLayers:
     """`work` has the multiplications of each layer that can be quantised, by its node's name."""
 
-    def __init__(self, model: ir.Model, feeds: Sequence[Feed]) -> None:
+    def __init__(self, model: ir.Model, feeds: Sequence[Feed], every: bool) -> None:
         self.work: dict[str, int] = {}
         self._forms: dict[str, Int8Linear] = {}
         nodes: list[Any] = [node for node in model.graph if _weight(node) is not None]
@@ -93,8 +93,8 @@ class LinearLayers:
                 counts[name] = max(len(tokens), counts.get(name, 0))
         for node in progress(nodes, "Quantising"):
             name, weight = node.inputs[0].name, _weight(node)
-            # A layer that sees one token costs nothing in fp32.
-            if counts[name] > 1 and (form := cheapest_accurate_form(weight, np.stack(seen[name]))):
+            is_worthwhile = every or counts[name] > 1  # one token costs nothing in fp32
+            if is_worthwhile and (form := cheapest_accurate_form(weight, np.stack(seen[name]))):
                 self._forms[node.name], self.work[node.name] = form, counts[name] * weight.size
 
     def write(self, nodes: Mapping[str, Any]) -> None:

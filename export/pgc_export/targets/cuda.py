@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from pgc_export.cuda_kernels import fuse
+from pgc_export.cuda_kernels import define_operators, fuse
 from pgc_export.fp16 import halve
 from pgc_export.graphs import Feed
 from pgc_export.probes import MOST_SAMPLES
@@ -12,7 +12,11 @@ from pgc_export.targets import Precision, Target
 
 
 def _halved_and_fused(model: ir.Model, feeds: Sequence[Feed]) -> Iterator[ir.Model]:
-    fuse(model, residuals=halve(model, feeds))
+    safe_residuals, fused = halve(model, feeds), model.clone()
+    fuse(fused, safe_residuals)
+    yield fused
+    define_operators(model)
+    model.meta["remark"] = "its norms and projections are not fused, to keep parity"
     yield model
 
 
