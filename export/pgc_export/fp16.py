@@ -66,6 +66,8 @@ def halve(model: ir.Model, feeds: Sequence[Feed]) -> bool:
         if output in narrowed:
             wide = graph.outputs[index] = converted(output, graph, SINGLE)
             output.name, wide.name = f"{output.name}.half", output.name
+    if not narrowed:
+        log.info("The graph has no fp32 layer that fp16 can take, and stays as it is")
     tidy(model)
     return all(x <= SAFE_PEAK for node, x in peaks.items() if node.op_type == "LayerNormalization")
 

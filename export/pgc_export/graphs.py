@@ -94,7 +94,7 @@ def runner(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.onnx")
-        ir.save(model, path, external_data="weights" if _is_too_large(model) else None)
+        ir.save(model, path, external_data="weights" if is_too_large(model) else None)
         session = onnxruntime.InferenceSession(
             path, options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
         )
@@ -104,13 +104,13 @@ def runner(
     )
 
 
-def _is_too_large(model: ir.Model) -> bool:
+def is_too_large(model: ir.Model) -> bool:
     tensors = [value.const_value for value in model.graph.initializers.values()]
     return sum(tensor.nbytes for tensor in tensors if tensor is not None) > LARGEST_GRAPH
 
 
 def write_graph(model: ir.Model, path: Path) -> None:
-    if _is_too_large(tidy(model)):
+    if is_too_large(tidy(model)):
         raise InputError(f"the {path.stem} graph is over 2 GB; use a lower --precision")
     passes.ClearMetadataAndDocStringPass()(
         model

@@ -23,6 +23,7 @@ LOADERS = {
 }
 TRAINED_KEY = "pgc_checkpoint"  # in the metadata of the safetensors that pgc-train writes
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 WEIGHTS_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".onnx")
 
 
@@ -32,6 +33,12 @@ def load_backbone(
     from pgc_core import InputError
 
     found = recognise(checkpoint) if checkpoint else None
+    if checkpoint and not found and Path(checkpoint).name in HUB_WEIGHTS:
+        folder = Path(checkpoint).parent
+        if Path(checkpoint).is_file() and (right := recognise(str(folder))):
+            raise InputError(
+                f"{checkpoint} is one part of a model; use --checkpoint {folder} --backbone {right}"
+            )
     if kind and found and kind != found:
         raise InputError(
             f"{checkpoint} is not for {kind}: it is {'an' if found in ('hf', 'onnx') else 'a'} "
@@ -60,6 +67,8 @@ def recognise(checkpoint: str) -> str | None:
         return _of_file(path)
     if checkpoint in ("demo", "vggsound"):
         return "cav-mae"
+    if any(path.glob("*.onnx")) and not any((path / name).exists() for name in HUB_WEIGHTS):
+        return "onnx"
     if config := read_config(checkpoint):
         return _of_config(config)
     if path.exists() or path.suffix in WEIGHTS_SUFFIXES or "/" in checkpoint:

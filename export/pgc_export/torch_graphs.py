@@ -9,12 +9,14 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
+from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from pgc_core import InputError
 from pgc_export.backbones import Style
-from pgc_export.graphs import OPSET, Feed, tidy
+from pgc_export.graphs import LARGEST_GRAPH, OPSET, Feed, tidy
 from pgc_export.kernels import Substitutes, attention
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
 
@@ -104,4 +106,7 @@ def _exported(
                 "and use --backbone onnx"
             ) from error
     assert program is not None
+    # The exporter leaves any arithmetic on large weights, which would then pass for activations.
+    fold_constants(program.model, input_size_limit=LARGEST_GRAPH)
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(program.model)
     return tidy(program.model)

@@ -128,6 +128,7 @@ def test_models_that_are_no_single_label_classifiers(folder_of):
     assert "has no classifier" in refusal("bare")
     assert "--audio-seconds is not for" in refusal(folder_of("hf-vit"), "--audio-seconds", 2)
     assert "cannot hear a window" in refusal(folder_of("hf-whisper"), "--audio-seconds", 9)
+    assert refusal(folder_of("hf-vit") / "model.safetensors").endswith("--backbone hf")
     assert "absent.onnx: No such file" in refusal("absent.onnx")
     assert "no model is given" in error_line(invoke(export))
 

@@ -1,6 +1,7 @@
 """Users' own ONNX files, in the forms that exporters write, against ONNX Runtime on the whole."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +193,14 @@ def test_int8_takes_the_first_layer_if_there_is_no_other():
     assert "Parity passed" in exported("--precision", "int8", "--probes-only").stderr
     tensors = onnx.load(Bundle("bundle").path("image_tower")).graph.initializer
     assert [x.data_type for x in tensors if len(x.dims) == 4] == [onnx.TensorProto.INT8]
+
+
+def test_a_folder_with_its_labels_and_preprocessing(folder_of):
+    write_model(*FORMS["gemm"])
+    for name in ("config.json", "preprocessor_config.json"):
+        shutil.copy(folder_of("hf-vit") / name, name)
+    assert "from 'cat' to 'fox'" in invoke(export, "--checkpoint", ".").stderr
+    assert Bundle("bundle").manifest.network.picture.summary == "32 x 32, squeezed"
 
 
 def test_one_logit_is_two_classes_and_other_outputs_are_passed_over():

@@ -53,6 +53,8 @@ def _given(checkpoint: str | None, example: str) -> str:
 def _declared(name: str, model: Pretrained, checkpoint: str, labels: Path | None) -> Backbone:
     body, head = _split(model, checkpoint)
     names, remark = class_labels(checkpoint, len(head.bias), labels, model.labels)
+    if (recipe := model.preprocessor.recipe).varies:
+        remark = f"It hears up to {recipe.summary}; --audio-seconds changes that. {remark}".strip()
     weights_id = fingerprint(model.state_dict())
     source = TorchGraphs(body)
     return one_view(name, source, model.preprocessor, head, names, weights_id, remark=remark)

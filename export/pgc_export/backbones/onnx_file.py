@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -22,13 +21,15 @@ from pgc_export.backbones import (
     fingerprint,
     one_view,
 )
-from pgc_export.graphs import OPSET, Feed, constant, insert, runner, tidy
+from pgc_export.graphs import Feed, constant, insert, runner, tidy
 from pgc_export.onnx_files.head import Ending, NoHeadError, find_ending
 from pgc_export.onnx_files.layout import Layout, declared_shape, layouts, picture_hints
 from pgc_export.onnx_files.preprocessing import read_preprocessing
+from pgc_export.onnx_files.simplifying import in_our_opset, simplified
 from pgc_export.probes import make_probes
 from pgc_export.reference import by_sensor
-from pgc_runtime.bundle.labels import read_labels
+from pgc_export.registry import read_config
+from pgc_runtime.bundle.labels import Label, read_labels
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph, Network
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,12 @@ def load(
 ) -> Backbone:
     if not checkpoint:
         raise InputError("no model is given; give --checkpoint your ONNX file")
-    model = _read(Path(checkpoint))
+    path, own = Path(checkpoint), read_config(checkpoint).get("id2label") or {}
+    if path.is_dir():  # as Optimum writes one
+        settings = path / "preprocessor_config.json"
+        preprocess = preprocess or (str(settings) if settings.is_file() else None)
+        path = min(path.glob("*.onnx"), key=lambda x: len(x.name), default=path / "model.onnx")
+    model = _read(path)
     if not preprocess:
         raise InputError(
             f"{checkpoint} does not say how its input is prepared; give --preprocess imagenet, "
@@ -60,9 +66,10 @@ def load(
     head = ending.head
     if len(head.bias) == 1:  # the logit of the second of two classes
         head = Head(*(np.concatenate([np.zeros_like(x), x]) for x in (head.weight, head.bias)))
-    names, remark = class_labels(checkpoint, len(head.bias), labels, None)
+    own_labels = [Label(str(own[key])) for key in sorted(own, key=int)]
+    names, remark = class_labels(checkpoint, len(head.bias), labels, own_labels)
     if "Sigmoid" in ending.squashing and len(ending.head.bias) > 1:
-        remark += f"{checkpoint} scores each label by itself; here a frame has one, by a softmax."
+        remark = f"{checkpoint} scores each label alone; here a softmax picks one. {remark}".strip()
     arrays = {name: x.const_value for name, x in model.graph.initializers.items() if x.const_value}
     weights_id = fingerprint(arrays, [node.op_type for node in model.graph])
     source = OnnxFile(model, layout, ending, tensors)
@@ -88,9 +95,9 @@ class OnnxFile:
             for frees_reshapes in (False, True):
                 model = self._cut(graph, batched, frees_reshapes)
                 if (frames == 1 and not batched) or self._agrees(graph, model, 2 if batched else 1):
-                    return _modernised(model)
+                    return simplified(model)
         log.warning(f"The graph runs only on {frames} frames at once, so one costs as much as that")
-        return _modernised(self._cut(graph, False, False, copies=frames))
+        return simplified(self._cut(graph, False, False, copies=frames))
 
     def _cut(self, names: Graph, batched: bool, frees_reshapes: bool, copies: int = 1) -> ir.Model:
         model, shape = self._model.clone(), self._probes[0].shape[1:]
@@ -129,26 +136,15 @@ class OnnxFile:
         return False
 
 
-def _modernised(model: ir.Model) -> ir.Model:
-    """Fold constants and batch norms, and bring an old graph to the opset that int8 writes."""
-    import onnxscript.optimizer
-
-    for library in ("onnxscript", "onnx_ir"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    if model.opset_imports[""] < OPSET:
-        model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
-    onnxscript.optimizer.optimize(model)
-    return tidy(model)
-
-
 def _read(path: Path) -> ir.Model:
     path.open("rb").close()  # raises, if it cannot be read at all
     try:
         model = ir.load(path, format="protobuf")
         ir.external_data.load_to_model(model)
         if model.opset_imports[""] < OLDEST_OPSET:
-            model = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
+            model = in_our_opset(model)
+    except InputError:
+        raise
     except FileNotFoundError as error:
         raise InputError(
             f"{path} keeps its weights in {error.filename}; put that beside it"

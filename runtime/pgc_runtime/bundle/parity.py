@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL
+from numpy.typing import NDArray
 
 from pgc_core import PgcError
 from pgc_core.head import Head
@@ -68,7 +70,7 @@ def measure(comparisons: Sequence[Comparison], heads: Mapping[str, Head]) -> Fig
     return figures
 
 
-def _cosines(expected: Floats, actual: Floats) -> Floats:
+def _cosines(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
     """A reference of all zeros, as silence can give, has no direction to keep.
 
     Its figure is the cosine that an error of that size would leave of the longest reference.
