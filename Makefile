@@ -32,5 +32,5 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[cpu,export,live,plots,dev]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[cpu,export,live,openvino,plots,triton,dev]'
 	touch $@
