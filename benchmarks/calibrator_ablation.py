@@ -37,8 +37,12 @@ WITHOUT = {
     "centring": constant("centring.diversity", 0),
     "the test of diversity": constant("centring.diversity", 1),
     "the test of prevalence": constant("centring.prevalence", 0),
-    "the sensors' views": constant("centring.fit_mixture", 0),
-    "the test of the views": constant("centring.view_weights", 1),
+    "the discount": constant("weighting.discounts", 1),
+    "the sensors' views": constant("fusion.fit_mixture", 0),
+    "the test of the views": constant("fusion.view_weights", 1),
+    "the test of conflict": constant("fusion.conflict", 0),
+    "scaling": method("centring.fit_scales", lambda heads, fit, *_: fit.scales.fill(1)),
+    "the Gaussians' growing weight": constant("gaussians.weight", 1),
     "the Gaussians": method("fit.Fit.gaussian_logits", lambda *_: 0),
     "trust": method("fit.Fit.trust_in", lambda fit, *_: np.sign(fit.scales.max())[None, None]),
     "the prior": method("prior.Prior.logits", lambda *_: 0),
@@ -47,13 +51,14 @@ WITHOUT = {
         lambda heads, *_: (heads.zeros(2, len(heads.views)) + 1, heads.zeros(2) + 1),
     ),
     "change detection": method("change.has_changed", lambda *_: False),
+    "overruling": method("scores.is_atypical", lambda *_: False),
     "the limit on scores": method("scores.tempered", lambda logits, *_: logits),
 }
 
 
-def camera(path: Path, condition: str) -> Stream:
+def camera(path: Path, condition: str, labels_number: int = 3) -> Stream:
     with np.load(path) as file:
-        names, listed = list(file["names"]), json.loads(str(file["lists"]))[3]
+        names, listed = list(file["names"]), json.loads(str(file["lists"]))[labels_number]
         weight, labels = file["embeddings"][[names.index(x) for x in listed]], file["labels"]
         views = {"fused": file[condition].astype(np.float32)}
     return Stream(weight, 0 * weight[:, 0], views, labels, labels >= 0)
@@ -66,6 +71,9 @@ def situations(data: Path) -> dict[str, list[Stream]]:
     rng = np.random.default_rng(0)
     shifted = load("dino_pacs-cartoon", "whisper_esc-hiss", "digits-rain")
     hiss, fog, clean = load("digits-hiss", "digits-fog", "digits-clean")
+    pair, zeroshot = load("pair-clean", "zeroshot-clean")
+    heard, seen = rng.permutation(pair.views["audio"]), pair.views["video"]
+    deaf = replace(pair, views={"fused": heard + seen, "audio": heard, "video": seen})
     return {
         "shuffled": [x[:FRAMES] for x in shifted],
         "bursts": [streams.bursts(x, rng)[:FRAMES] for x in shifted],
@@ -74,9 +82,12 @@ def situations(data: Path) -> dict[str, list[Stream]]:
         "background": [
             replace(x, counted=~x.counted)[:FRAMES] for x in [streams.rare(shifted[1], rng)]
         ],
+        "one class 40%": [streams.dominated(zeroshot, label, 0.4, rng) for label in range(2)],
+        "deaf": [streams.long_tail(deaf, rng)[:FRAMES]],
         "change": [joined([hiss[:FRAMES].uncounted(), fog[-300:]])],
         "junk views": [streams.with_junk_views(clean[:300], "another clip", rng)],
         "camera": [camera(data / "cameras/room.npz", "night")],
+        "dark camera": [camera(data / "cameras/road.npz", "dark", x) for x in range(3)],
     }
 
 

@@ -1,4 +1,4 @@
-"""Write streams from pretrained models that played no part in choosing pgc's defaults.
+"""Write streams from pretrained models that are not among the scorer's.
 
 DATA holds the recordings (raw/ and cameras/); OUTPUT gets streams/ and cameras/ in the same form.
 """
@@ -34,8 +34,8 @@ def fitted_head(rows, labels):
     return weight.astype("f4"), (model.intercept_ - weight @ scaler.mean_).astype("f4")
 
 
-def spoken_digits(data, labels):
-    """Whisper tiny's encoder on one second of sound; returns features by condition."""
+def spoken_digits(data, labels, name, damage):
+    """A Whisper model's encoder on one second of sound; returns features by condition."""
     fsdd = dict(np.load(data / "raw/fsdd.npz"))
     pools = [list(RNG.permutation(np.flatnonzero(fsdd["digit"] == x))) for x in range(10)]
     sounds = []
@@ -44,7 +44,7 @@ def spoken_digits(data, labels):
         sound = Resampler(8000)(samples.astype("f4"), last=True)[:16_000]
         sounds.append(np.pad(sound, (0, 16_000 - len(sound))))
     extractor = WhisperFeatureExtractor(chunk_length=1)
-    encoder = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    encoder = WhisperModel.from_pretrained(name).encoder
     encoder.embed_positions = torch.nn.Embedding.from_pretrained(
         encoder.embed_positions.weight[:50]
     )
@@ -54,32 +54,32 @@ def spoken_digits(data, labels):
         mel = extractor(part, sampling_rate=16_000, return_tensors="pt").input_features
         return encoder(mel).last_hidden_state.mean(dim=1)
 
-    wind = [Corruption(None, "wind", 4).of_sound(sound, RNG) for sound in sounds]
-    return {"clean": batched(encode, sounds), "wind": batched(encode, wind)}
+    damaged = [Corruption(None, damage, 4).of_sound(sound, RNG) for sound in sounds]
+    return {"clean": batched(encode, sounds), "damaged": batched(encode, damaged)}
 
 
-def written_digits(data, labels):
-    """ResNet-50 on pictures of 56 pixels; returns features by condition."""
+def written_digits(data, labels, name, damage):
+    """A convolutional model's fourth stage, at 56 pixels; returns features by condition."""
     mnist = dict(np.load(data / "raw/mnist.npz"))
     pools = [list(RNG.permutation(np.flatnonzero(mnist["digit"] == x))) for x in range(10)]
     pictures = [np.kron(mnist["images"][pools[x].pop()], np.ones((2, 2), "u1")) for x in labels]
     pictures = [np.repeat(picture[..., None], 3, axis=2) for picture in pictures]
-    model = AutoModel.from_pretrained("microsoft/resnet-50")
+    model = AutoModel.from_pretrained(name)
 
     def encode(part):
         pixels = torch.tensor((part / 255 - MEAN) / DEVIATION).float().permute(0, 3, 1, 2)
         return model(pixels, output_hidden_states=True).hidden_states[3].mean(dim=(2, 3))
 
-    rain = [Corruption("rain", None, 3).of_picture(picture, RNG) for picture in pictures]
-    return {"clean": batched(encode, pictures), "rain": batched(encode, rain)}
+    damaged = [Corruption(damage, None, 3).of_picture(picture, RNG) for picture in pictures]
+    return {"clean": batched(encode, pictures), "damaged": batched(encode, damaged)}
 
 
-def write_streams(data, folder):
+def write_streams(data, folder, sound_model, picture_model):
     """Each model gets a head fitted to clean frames. `both` pairs the two, side by side."""
     labels = RNG.permutation(TRAINING + FRAMES) % 10
     models = {
-        "whisper_fsdd": spoken_digits(data, labels),
-        "resnet_mnist": written_digits(data, labels),
+        "spoken": spoken_digits(data, labels, *sound_model),
+        "written": written_digits(data, labels, *picture_model),
     }
     heads = {}
     for name, conditions in models.items():
@@ -90,9 +90,9 @@ def write_streams(data, folder):
     heard, seen = models.values()
     weights, biases = zip(*heads.values(), strict=True)
     for name, sound, picture in (
-        ("wind", heard["wind"], seen["clean"]),
-        ("rain", heard["clean"], seen["rain"]),
-        ("deaf", RNG.permutation(heard["wind"]), seen["clean"]),  # one sensor ruined
+        ("sound", heard["damaged"], seen["clean"]),
+        ("picture", heard["clean"], seen["damaged"]),
+        ("deaf", RNG.permutation(heard["damaged"]), seen["clean"]),  # one sensor ruined
     ):
         views = {
             "fused": (sound, picture),
@@ -136,11 +136,16 @@ def write_cameras(data, folder):
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
-def main(data: Path, output: Path) -> None:
+@click.option("--sound", nargs=2, default=("openai/whisper-base", "hiss"), help="Model and damage.")
+@click.option("--picture", nargs=2, default=("timm/mobilenetv3_large_100.ra_in1k", "fog"))
+@click.option("--cameras/--no-cameras", default=True)
+def main(data, output, sound, picture, cameras) -> None:
     torch.set_grad_enabled(False)
-    for name, write in (("streams", write_streams), ("cameras", write_cameras)):
+    for name in ("streams", "cameras"):
         (output / name).mkdir(parents=True, exist_ok=True)
-        write(data, output / name)
+    write_streams(data, output / "streams", sound, picture)
+    if cameras:
+        write_cameras(data, output / "cameras")
 
 
 if __name__ == "__main__":

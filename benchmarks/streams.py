@@ -221,6 +221,13 @@ def rare(stream: Stream, rng: Rng) -> Stream:
     return interrupted(stream[usual], stream[~usual], 3, rng)
 
 
+def dominated(stream: Stream, label: int, share: float, rng: Rng) -> Stream:
+    """Let one class be this share of 600 frames, in no order. Its frames come again, with noise."""
+    is_common = stream.labels == label
+    chances = np.where(is_common, share / is_common.sum(), (1 - share) / (~is_common).sum())
+    return noisy(stream[rng.choice(len(stream), 600, p=chances)], stream, 0.3, rng)
+
+
 ORDERS: dict[str, Callable[[Stream, Rng], Stream]] = {
     "shuffled": lambda stream, rng: stream,
     "long-tail": long_tail,

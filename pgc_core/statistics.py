@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from array_api_compat import array_namespace
 
-from pgc_core.arrays import Array, identity, zeros
+from pgc_core.arrays import Array, zeros
 
 EMPTY = 1e-20  # stands for the count of a class that has had no frame
 ROUNDING = 1000  # epsilons: more than Q/N − μμᵀ can lose by cancelling
@@ -54,17 +54,3 @@ class Statistics:
         covariance = self.squares[0, ...] - rooted.T @ rooted
         covariance /= xp.sum(self.counts) + EMPTY
         return covariance
-
-
-def shrunk(covariance: Array, shrinkage: float, mean_square: Array) -> Array:
-    """Move a covariance toward the identity of equal trace.
-
-    It is then lifted above the rounding error of features whose entries have this `mean_square`.
-    """
-    xp, width = array_namespace(covariance), covariance.shape[0]
-    mean_variance = xp.sum(xp.linalg.diagonal(covariance)) / width
-    result = identity(covariance, width)
-    rounding = ROUNDING * float(xp.finfo(covariance.dtype).eps) * (mean_square + SMALLEST_SQUARE)
-    result *= shrinkage * mean_variance + rounding
-    result += (1 - shrinkage) * covariance
-    return result

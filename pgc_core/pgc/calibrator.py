@@ -73,16 +73,14 @@ class Pgc(Calibrator[PgcState]):
 
     def _predict(self, features: Features) -> Array:
         prior, answers = self.state.prior, []
-        belief = prior.drawn(prior.belief)
+        belief, turnover = prior.drawn(prior.belief), float(self.state.turnover)
         for row in _rows(features):
             evidence, *_ = self._weigh(row)
-            variety = float(evidence.variety.max())
-            answers.append(scores.answer(evidence, prior, belief, variety, self.options))
+            answers.append(scores.answer(evidence, prior, belief, turnover, self.options))
         return self.layout.array(answers)
 
     def _step(self, features: Features, novelty: Mapping[str, float]) -> Array:
-        by_view = [novelty.get(view, 0.0) for view in self.views]
-        new = np.array([*by_view, sum(by_view) / len(features)])
+        new = sum(novelty.values()) / len(features)
         return self.layout.array([self._step_frame(row, new) for row in _rows(features)])
 
     def _weigh(self, features: Features) -> tuple[Evidence, Frames, Array, Array]:
@@ -98,7 +96,7 @@ class Pgc(Calibrator[PgcState]):
         self._shares = {view: share for view, share in shares if view in features}
         return evidence, frame, logits, key
 
-    def _step_frame(self, features: Features, novelty: Numbers) -> Numbers:
+    def _step_frame(self, features: Features, novelty: float) -> Numbers:
         state, options, prior = self.state, self.options, self.state.prior
         evidence, frame, logits, key = self._weigh(features)
         if self._is_outlier(evidence.lengths):
@@ -106,11 +104,12 @@ class Pgc(Calibrator[PgcState]):
         state.novelty += novelty
         is_whole = state.novelty >= WHOLE_FRAME
         state.novelty -= is_whole
-        is_due = is_whole[:-1] | (evidence.lengths == 0)
-        state.variety = np.where(is_due, evidence.variety, state.variety)
-        has_moved = is_whole[-1] and evidence.from_scene >= options.repeat
+        state.turnover += (
+            is_whole * (evidence.variety - state.turnover) / (1 + options.prior_frames)
+        )
+        has_moved = is_whole and evidence.from_scene >= options.repeat
         belief = prior.belief if has_moved else prior.previous
-        answer = scores.answer(evidence, prior, belief, float(state.variety.max()), options)
+        answer = scores.answer(evidence, prior, belief, float(state.turnover), options)
 
         if state.refit_steps:
             self._refit().steps()[-state.refit_steps]()
@@ -169,7 +168,8 @@ class Pgc(Calibrator[PgcState]):
         state.unfitted = state.refit_steps = 0
         if memory.end < FEWEST_FRAMES:
             if memory.examples:
-                teaching.fit_contrasts(heads, state.fit, memory, heads.zero, self.options)
+                frozen = heads.frozen(memory.frames[: memory.examples])
+                teaching.fit_contrasts(heads, state.fit, memory, frozen, heads.zero, self.options)
             return
         steps = self._refit().steps()
         if at_once or memory.end * (heads.spans[-1].stop + heads.classes) <= QUICK_REFIT:

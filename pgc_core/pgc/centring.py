@@ -1,10 +1,26 @@
 """Undo what conditions do to the logits, as far as the stream tells that from its classes."""
 
-from pgc_core.arrays import TINY, Array, identity, probabilities
-from pgc_core.calibrator import FUSED
+from collections.abc import Callable
+
+from pgc_core.arrays import TINY, Array, probabilities
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.options import PgcOptions
+
+
+def blended(
+    heads: Heads, frames: Frames, weights: Array, shares: Callable[[Array], Array], intercept: Array
+) -> Array:
+    """Return (n, classes) logits, blended by the `shares` of the views that are present.
+
+    A frame that lacks a view has other offsets, which would pass for another class. So each
+    gets the mean, by (n, views) weights, of a frame with every view that has been seen.
+    """
+    xp = heads.xp
+    means = xp.stack([weights[:, x] @ frames.logits[:, x, :] for x in range(len(heads.views))])
+    own, whole = shares(heads.present(frames)), shares(xp.sign(xp.sum(weights, axis=0))[None, :])
+    sensors = whole @ (1 - heads.is_fused)
+    return heads.blend(frames, own) - (own - whole) @ means + sensors * intercept
 
 
 def diversity(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
@@ -81,68 +97,18 @@ def doubt(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> A
     return heads.xp.minimum((1 - confidence) / (1 - options.sure), heads.one)
 
 
-def fit_offsets(
-    heads: Heads, fit: Fit, frames: Frames, weights: Array, strengths: Array, options: PgcOptions
-) -> None:
-    """Set each view's offsets and weight, by (n, views) weights and (views, classes) strengths."""
+def fit_offsets(heads: Heads, fit: Fit, frames: Frames, weights: Array, strengths: Array) -> None:
+    """Set each view's offsets, by (n, views) weights and (views, classes) strengths."""
     xp = heads.xp
-    frozen = heads.frozen(frames)
-    slopes, is_complete = [], xp.min(heads.present(frames), axis=1)
     for index in range(len(heads.views)):
-        logits, own = frames.logits[:, index, :], weights[:, index]
+        logits, own, strength = frames.logits[:, index, :], weights[:, index], strengths[index, :]
         mean = own @ logits
         gaps = logits - mean
-        variance = own @ (gaps * gaps)
         # Winsorised, so that a common class's own frames do not raise its offset.
-        offset = mean + own @ xp.minimum(gaps, xp.sqrt(variance) / 2)
-        offset = strengths[index, :] * heads.is_known * (offset - xp.sum(offset) / heads.known)
-        fit.offsets[index, :] = offset
-        # Where a view answers alone, the frozen answer follows it whatever it is worth.
-        own = heads.normalised(own * (is_complete + TINY**0.25))
-        energy = own @ (logits - offset) ** 2
-        covariance = xp.sum(own @ (gaps * frozen) - (own @ gaps) * (own @ frozen))
-        slopes.append(covariance / (xp.sum(energy) + rounding(heads, energy)))
-    explained = fit_mixture(heads, fit, frames, weights, options)
-    fit.view_weights = view_weights(heads, xp.stack(slopes), explained, options)
-
-
-def fit_mixture(
-    heads: Heads, fit: Fit, frames: Frames, weights: Array, options: PgcOptions
-) -> Array:
-    """Regress the fused logits on the sensors', and return how well that explains them, 0 to 1.
-
-    Views that do not explain the fused one are junk, or lack something that it has.
-    """
-    xp, count = heads.xp, len(heads.views)
-    if count == 1 or FUSED not in heads.views:
-        return heads.one
-    weights = heads.normalised(xp.min(weights, axis=1))  # of the frames that have every view
-    means = xp.stack([weights @ frames.logits[:, index, :] for index in range(count)])
-    roots = xp.sqrt(weights)[:, None]
-    gaps = [xp.reshape((frames.logits[:, x, :] - means[x, :]) * roots, (-1,)) for x in range(count)]
-    covariance = xp.stack([xp.stack([one @ other for other in gaps]) for one in gaps])
-    covariance /= (
-        variance := heads.is_fused @ covariance @ heads.is_fused + rounding(heads, means**2)
-    )
-    # The precision's fused row is the residual of that regression, up to scale.
-    ridge = float(xp.finfo(weights.dtype).eps) ** 0.5 * (1 + xp.max(covariance))
-    row = xp.linalg.inv(covariance + ridge * identity(weights, count)) @ heads.is_fused
-    residual = row / (row @ heads.is_fused)
-    explained = 1 - heads.ramp(residual @ covariance @ residual, 0.5)
-    fit.mixture = residual * xp.sign(explained) / xp.sqrt(variance)
-    fit.mixture_mean = fit.mixture @ means
-    return explained
-
-
-def view_weights(heads: Heads, slopes: Array, explained: Array, options: PgcOptions) -> Array:
-    """Weigh alike the views that the frozen answer follows, given its (views,) slope on each.
-
-    A junk view has no slope. The fused view yields to the sensors, whose evidence it repeats.
-    """
-    xp = heads.xp
-    weights = heads.ramp(slopes / (xp.max(xp.abs(slopes)) + TINY), options.share)
-    weights *= heads.is_fused + (1 - heads.is_fused) * explained
-    return weights / (1 + heads.is_fused * (weights @ (1 - heads.is_fused)))
+        offset = mean + own @ xp.minimum(gaps, xp.sqrt(own @ (gaps * gaps)) / 2)
+        offset = strength * heads.is_known * (offset - xp.sum(offset) / heads.known)
+        intercept = (1 - heads.is_fused[index]) * fit.intercept
+        fit.offsets[index, :] = offset - (1 - strength) * intercept
 
 
 def fit_scales(

@@ -27,6 +27,10 @@ def has_changed(heads: Heads, fit: Fit, memory: Memory, options: PgcOptions) -> 
     gaps = (recent.features - centre) * throughout
     shift = xp.mean(gaps[:part, :], axis=0) @ xp.mean(gaps[window - part :, :], axis=0)
     chance = (options.change + 1 / len(earlier)) * spread + 2 * _autocovariance(heads, gaps)
+    # Features that vary in few directions make that product noisy.
+    before = (earlier.features[-window:, :] - centre) * throughout
+    products = before[: window // 2, :] @ before[window // 2 :, :].T
+    chance += options.outlier * xp.sqrt(xp.mean(products * products)) / part
     if not bool(shift > chance):
         return False
     logits = heads.blend(recent, fit.shares(heads, heads.present(recent)))

@@ -21,7 +21,7 @@ class Evidence:
     surest: Numbers  # (classes,): the highest frozen log odds in the memory
     reliability: Numbers  # (views,), up to scale
     lengths: Numbers  # (views,)
-    variety: Numbers  # (views,): from 0, for a view as in the last frame, to 1
+    variety: float  # from 0, if every view is as in the last frame that counted, to 1
     from_scene: float  # the distance from the last frame that counted
     from_memory: float  # and from the nearest one remembered
     trust: float
@@ -45,7 +45,7 @@ def weigh(
         # A class that the head lacks leads once the frame is near enough to its examples.
         behind = xp.max(frozen, axis=1, keepdims=True) - options.example_weight
         frozen = frozen + (1 - heads.is_known) * behind
-    logits, taught = frozen + trust * (corrected - frozen), 0 * trust
+    logits, taught = frozen + trust * fit.correction * (corrected - frozen), 0 * trust
     if memory.examples:
         contrast = teaching.contrast_logits(heads, fit, frame, present)
         near = teaching.likeness(heads, fit, memory, frame, options)
@@ -78,7 +78,7 @@ def _read(row: Numbers, classes: int, options: PgcOptions) -> Evidence:
     signal = shares * (signals + 1e-9)
     reliability = (1 - trust) * leading + trust / (signal.sum() or 1) * signal
     variety = np.minimum(np.maximum(steps / (options.share * spreads + 1e-9) - 1, 0), 1)
-    by_view = reliability, lengths, variety * (lengths > 0)
+    by_view = reliability, lengths, float(np.max(variety * (lengths > 0)))
     return Evidence(
         logits, frozen, surest, *by_view, from_scene, from_memory, trust, taught, support
     )

@@ -26,6 +26,8 @@ class Fit:
     # The fused logits less their regression on the sensors', over their deviation:
     mixture: Array  # (views,)
     mixture_mean: Array  # (classes,)
+    intercept: Array  # (classes,): what each sensor's logits lack to add up to the fused ones
+    discounts: Array  # (classes,): on the weight of a frame with that frozen answer
     signals: Array  # (views,): the share of each view's variance that lies between classes
     surest: Array  # (classes,): the most that the frozen model has let each class lead by
     scales: Array  # (classes,)
@@ -34,10 +36,11 @@ class Fit:
     contrasts: Array  # (widths, classes) with examples, and otherwise (widths, 0)
     contrast_intercepts: Array  # (views, classes)
     taught_views: Array  # (views,): 1 for a view that examples have
-    gaussian_weight: Array  # 0-d
+    gaussian_weight: Array  # 0-d; the head's is 2 less that
     # Each of these is from 0 to 1, and stays on the device as a 0-d array.
     diversity: Array  # the evidence that many classes come
     balance: Array  # that they come equally often, and that the head has something to gain
+    correction: Array  # that the corrected logits are better than the frozen ones
     trust: Array  # that there is more than one class
 
     @classmethod
@@ -56,6 +59,9 @@ class Fit:
             view_weights=zeros(views) + 1,
             mixture=zeros(views),
             mixture_mean=zeros(classes),
+            intercept=zeros(classes),
+            discounts=zeros(classes) + 1,
+            correction=zeros(),
             signals=zeros(views),
             surest=zeros(classes),
             scales=zeros(classes),
@@ -79,7 +85,7 @@ class Fit:
         logits = (heads.blend(frames, shares) - shares @ self.offsets) * self.scales
         if heads.classes > heads.known:  # a frame of such a class still excites its lookalikes
             logits += (1 - heads.is_known) * heads.xp.max(logits, axis=1, keepdims=True) / 4
-        return logits
+        return logits * (2 - self.gaussian_weight)
 
     def gaussian_logits(
         self, heads: Heads, frames: Frames, shares: Array, options: PgcOptions
@@ -90,7 +96,7 @@ class Fit:
         for index, view in enumerate(self.discriminants.values()):
             scores = (frames.features[:, heads.spans[index]] @ view.basis) @ view.directions
             scores += view.intercepts
-            lowest = xp.max(scores, axis=1, keepdims=True) - options.veto
+            lowest = xp.max(scores, axis=1, keepdims=True) - options.outlier
             total = total + shares[:, index : index + 1] * (xp.maximum(scores, lowest) - lowest)
         return total * self.gaussian_weight
 

@@ -29,7 +29,7 @@ class Prior:
 
     @classmethod
     def empty(cls, classes: int) -> "Prior":
-        belief = np.full((len(RUNS), classes), 1 / (len(RUNS) * classes))
+        belief = np.tile(REDRAWN / (REDRAWN.sum() * classes), classes)  # long runs must be shown
         return cls(belief, np.zeros(classes), belief.copy())
 
     def learn(self, evidence: Numbers, options: PgcOptions) -> None:
@@ -52,15 +52,16 @@ class Prior:
     def logits(self, belief: Numbers) -> Numbers:
         """Return a frame's (classes,) log prior.
 
-        The commonest class is made no likelier than the next, and the less so the further it
-        leads, or a background would hide events.
+        The commonest class is made no likelier than the next, or a background would hide events.
+        Where classes come in runs, it also gives back what it gains by lasting longest.
         """
         frequencies = self._frequencies(belief.sum(axis=1) @ LEARNED)
         prior = np.log(belief.sum(axis=0))
         commonest = frequencies.argmax()
         most, frequencies[commonest] = frequencies[commonest], 0
         second = frequencies.max() or most
-        prior[commonest] += (1 + most - second) * math.log(second / most)
+        in_runs = float(belief.sum(axis=1) @ (RUNS[:, 0] > 1))
+        prior[commonest] += (1 + in_runs * (most - second)) * math.log(second / most)
         return prior
 
     def share(self, label: int) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pgc_core.arrays import TINY, Array, probabilities
-from pgc_core.pgc import centring, gaussians, teaching
+from pgc_core.pgc import centring, fusion, gaussians, teaching, weighting
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.memory import Memory
@@ -26,10 +26,12 @@ class Refit:
         """The first labels lean on the head, so that the Gaussians do not only teach themselves."""
         views = [partial(self.fit_gaussians, index) for index in range(len(self.heads.views))]
         first, second = partial(self.relabel, self.options.tempering), partial(self.relabel, 1.0)
-        return [self.fit_heads, first, *views, second, *views, self.fit_trust]
+        rounds = [first, *views, second, *views, second, *views]
+        return [self.fit_spreads, self.fit_heads, *rounds, self.fit_trust]
 
     def fit_to_labels(self) -> None:
         """Start the Gaussians from the labels as they are, so that a refit does not lose those."""
+        self.fit_spreads()
         self.fit_heads()
         for index in range(len(self.heads.views)):
             self.fit_gaussians(index)
@@ -43,28 +45,19 @@ class Refit:
         return self.memory.labels[: self.memory.end, :]
 
     def own_weights(self) -> Array:
-        """Return (n,): 1 for a frame, and less for an example, which may be of other conditions."""
-        xp, memory = self.heads.xp, self.memory
-        weights = xp.sum(self.labels, axis=1)
-        if memory.examples:
-            weights[: memory.examples] *= min(1, self.options.window / memory.examples)
-        return weights
+        return weighting.plain(self.heads, self.memory, self.options)
 
     def weights(self) -> Array:
-        """Return (n,) weights that sum to 1, in which a common class counts for less."""
-        own, labels = self.own_weights(), self.labels
-        xp, counts = self.heads.xp, own @ labels + self.options.prior_frames
-        second = xp.sort(counts)[max(0, self.heads.classes - 2)]
-        rarity = (xp.minimum(counts, second) / counts) ** (self.fit.diversity / 2) / xp.sqrt(counts)
-        return self.heads.normalised(own * (labels @ rarity))
+        return weighting.balanced(self.heads, self.memory, self.fit, self.options)
 
     def by_view(self, weights: Array) -> Array:
         return self.heads.normalised(weights[:, None] * self.heads.present(self.frames), axis=0)
 
-    def fit_heads(self) -> None:
-        heads, fit, frames, options = self.heads, self.fit, self.frames, self.options
-        xp, present = heads.xp, heads.present(frames)
-        own, weights = self.own_weights(), self.weights()
+    def fit_spreads(self) -> None:
+        heads, fit, frames, xp = self.heads, self.fit, self.frames, self.heads.xp
+        own = self.own_weights()
+        fit.discounts = weighting.discounts(heads, frames, own, self.options)
+        weights = self.weights()
         by_view = self.by_view(weights)
         fit.centres = heads.membership * (frames.features.T @ by_view)
         fit.spreads = xp.abs(xp.sum(by_view, axis=0) - xp.sum(fit.centres**2, axis=0))
@@ -72,32 +65,41 @@ class Refit:
         fit.deviations = xp.sqrt(xp.sum(by_view * excess * excess, axis=0))
         fit.deviations += fit.spreads * xp.sqrt(weights @ weights)  # few frames understate it
 
-        # A frame that lacks a view has other offsets, which would pass for another class.
-        shares, each = fit.shares(heads, present), heads.normalised(own)
-        means = xp.stack([by_view[:, x] @ frames.logits[:, x, :] for x in range(len(heads.views))])
-        blended = heads.blend(frames, shares) - (shares - each @ shares) @ means
-        fit.diversity = centring.diversity(heads, blended, each, options)
+    def fit_heads(self) -> None:
+        """Centre, weigh and scale the views' logits, as far as the stream gives cause."""
+        heads, fit, frames, options = self.heads, self.fit, self.frames, self.options
+        xp, own, weights = heads.xp, self.own_weights(), self.weights()
+        plain, by_view = self.by_view(own), self.by_view(weights)
+        explained = fusion.fit_mixture(heads, fit, frames, by_view)
+        blended = centring.blended(heads, frames, plain, partial(fit.shares, heads), fit.intercept)
+        fit.diversity = centring.diversity(heads, blended, heads.normalised(own), options)
         centred = heads.frozen(frames)
         centred -= fit.diversity * (weights @ centred)
         size = centring.offset_size(heads, blended, weights)
         strength = fit.diversity * centring.doubt(heads, centred, weights, options)
         strength *= centring.significance(heads, size, weights)
         # With no offset, conditions are those that the head was trained for, and it knows best.
-        is_healthy = fit.diversity * xp.maximum(1 - size / options.share, heads.zero)
-        fit.gaussian_weight = 1 - options.share * is_healthy * xp.min(heads.is_known)
+        health = fit.diversity * xp.maximum(1 - size / options.separation, heads.zero)
+        health *= xp.min(heads.is_known)
+        agreement = 1 - explained * fusion.conflict(heads, fit, frames, plain, options)
+        fit.correction = agreement * (1 - health / 2)
+        # In a run, the Gaussians of the classes before it would take in a class that is new.
+        runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
+        shuffled = fit.diversity * (1 - runs)
+        fit.gaussian_weight = gaussians.weight(heads, own @ self.labels, shuffled, options)
 
-        plain = self.by_view(own)
         views = ((frames.logits[:, x, :], plain[:, x]) for x in range(len(heads.views)))
         prevalent = xp.stack([centring.prevalence(heads, *view, options) for view in views])
         # By the head's sharpened answers: our own labels are evened out, and would confirm that.
         answers = own @ probabilities(2 * centred) + (1 - heads.is_known) * (own @ self.labels)
         evenness = 1 - imbalance(heads, answers, options)
-        fit.balance = strength * evenness * fit.gaussian_weight * (1 - xp.max(prevalent))
-        centring.fit_offsets(heads, fit, frames, by_view, strength * (1 - prevalent), options)
+        fit.balance = strength * evenness * (1 - health) * (1 - xp.max(prevalent))
+        centring.fit_offsets(heads, fit, frames, by_view, strength * (1 - prevalent))
+        fit.view_weights = fusion.view_weights(heads, fit, frames, by_view, explained, options)
         centring.fit_scales(heads, fit, frames, weights, (strength + fit.balance) / 2, options)
         if self.memory.examples:
             spread_out = fit.diversity * (1 - imbalance(heads, own @ self.labels, options) ** 2)
-            teaching.fit_contrasts(heads, fit, self.memory, spread_out, options)
+            teaching.fit_contrasts(heads, fit, self.memory, centred, spread_out, options)
 
     def relabel(self, gaussian_weight: float) -> None:
         heads, fit, memory, options = self.heads, self.fit, self.memory, self.options
@@ -130,6 +132,7 @@ class Refit:
             self.labels,
             self.by_view(self.weights())[:, index],
             self.memory.examples,
+            self.fit.diversity,
             self.options,
         )
 

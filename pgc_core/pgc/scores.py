@@ -1,8 +1,8 @@
 """Add the prior, and keep a scene from becoming certain of a label that it has taught itself.
 
 Gaussians and class frequencies learn whatever keeps coming, a background that fits no label
-included. So a score rises far above the frozen model's only for a new frame, unlike the last, of
-a label that comes and goes.
+included. So a score rises far above the frozen model's only where nearly every frame is
+unlike the last, and for a label that comes and goes.
 """
 
 import math
@@ -20,9 +20,12 @@ SMALLEST_LEAD = 1e-2  # of the chosen label, so that it is never lost in roundin
 
 
 def answer(
-    evidence: Evidence, prior: Prior, belief: Numbers, variety: float, options: PgcOptions
+    evidence: Evidence, prior: Prior, belief: Numbers, turnover: float, options: PgcOptions
 ) -> Numbers:
-    """Return (classes,) logits. `variety` is 0 in a static scene, and 1 where frames differ."""
+    """Return (classes,) logits.
+
+    `turnover` is the recent mean of the variety, which stays low as things cross a fixed camera.
+    """
     if not evidence.trust or len(evidence.logits) == 1:
         return evidence.logits
     logits = (1 - evidence.trust * (1 - options.tempering)) * evidence.logits
@@ -31,10 +34,7 @@ def answer(
     odds, own = log_odds(logits, label), log_odds(evidence.frozen, label)
     first = int(evidence.frozen.argmax())
     leader = log_odds(evidence.frozen, first)
-    # On a fixed camera the subject nearly ties with the empty scene, whose Gaussian may then take
-    # it in. So a label is overruled only for one that the head comes nearer to its surest about.
-    is_atypical = own - evidence.surest[label] < leader - evidence.surest[first]
-    if is_atypical and max(variety, evidence.support) < 1:
+    if max(evidence.variety, evidence.support) < 1 and is_atypical(evidence, label, first):
         return evidence.frozen
     has_returned = evidence.from_memory < options.repeat <= evidence.from_scene
     standing = max(has_returned, min(1.0, prior.share(label) / options.share - 1))
@@ -44,10 +44,22 @@ def answer(
         return evidence.frozen if is_agreed else logits
     sure = math.log(options.sure / (1 - options.sure))
     static = plausible_odds(own, sure, sure)
-    usual = min(odds, plausible_odds(own, sure, min(0, leader)))
-    allowed = static + variety * (odds + standing * (usual - odds) - static)
+    # The head tells a frame that fits no label better than Gaussians that have learned from it.
+    moving = min(odds, max(own, 0) + 1.5 * sure)
+    usual = min(moving, plausible_odds(own, sure, min(0, leader)))
+    freedom = evidence.variety * max(0.0, (turnover - options.sure) / (1 - options.sure))
+    allowed = static + freedom * (moving + standing * (usual - moving) - static)
     allowed += evidence.taught * (odds - allowed)
     return logits if allowed >= odds else tempered(logits, label, allowed)
+
+
+def is_atypical(evidence: Evidence, label: int, first: int) -> bool:
+    """Tell whether the head is further from its surest about `label` than about its own answer.
+
+    On a fixed camera the subject nearly ties with the empty scene, whose Gaussian may take it in.
+    """
+    ours, theirs = (log_odds(evidence.frozen, x) - evidence.surest[x] for x in (label, first))
+    return bool(ours < theirs)
 
 
 def plausible_odds(own: float, sure: float, ceiling: float) -> float:

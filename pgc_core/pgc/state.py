@@ -19,8 +19,8 @@ class PgcState:
     prior: Prior
     scene: Frames  # the last frame that counted, and a spare row for the nearest in the memory
     usual_lengths: Numbers  # (views,)
-    variety: Numbers  # (views,): from 0, for a view that has stood still, to 1
-    novelty: Numbers  # (views + 1,): gathered by each view, and by the frame, since they counted
+    novelty: Numbers  # 0-d: gathered since a frame last counted
+    turnover: Numbers  # 0-d: the share of recent frames that were unlike the one before
     outliers: int = 0  # in a row
     unfitted: int = 0  # frames since the last refit began
     untested: int = 0  # and since the last test for a change
@@ -35,6 +35,6 @@ class PgcState:
             Prior.empty(heads.classes),
             heads.blank(2),
             np.zeros(views),
-            np.zeros(views),
-            np.zeros(views + 1),
+            np.zeros(()),
+            np.zeros(()),
         )

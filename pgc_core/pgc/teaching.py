@@ -1,6 +1,6 @@
 """What examples say of a frame: which class mean it is nearer to, and whether it is one of them."""
 
-from pgc_core.arrays import TINY, WIDEST_GAP, Array
+from pgc_core.arrays import TINY, WIDEST_GAP, Array, probabilities
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.memory import Memory
@@ -8,15 +8,19 @@ from pgc_core.pgc.options import PgcOptions
 
 
 def fit_contrasts(
-    heads: Heads, fit: Fit, memory: Memory, spread_out: Array, options: PgcOptions
+    heads: Heads, fit: Fit, memory: Memory, logits: Array, spread_out: Array, options: PgcOptions
 ) -> None:
     """Set each view's linear scores, which are 1 at a class's mean example and 0 at their centre.
 
     A lone taught class is set against the stream's mean, if there is a stream. `spread_out` is
-    the evidence, from 0 to 1, that the frames are shared among many classes.
+    the evidence, from 0 to 1, that the frames are shared among many classes. `logits` are the
+    head's for the memory's rows.
     """
     xp, examples = heads.xp, memory.frames[: memory.examples]
-    present = heads.present(examples)
+    present, rows = heads.present(examples), slice(memory.examples)
+    # Where the head gets the examples right, they have less to add than their own noise.
+    error = 1 - xp.mean(xp.sum(probabilities(logits[rows, :]) * memory.labels[rows, :], axis=1))
+    need = (xp.abs(error) / options.share) ** (spread_out * heads.is_known / 2)
     for index, span in enumerate(heads.spans):
         labels = memory.labels[: memory.examples, :] * present[:, index : index + 1]
         counts = xp.sum(labels, axis=0)
@@ -29,7 +33,7 @@ def fit_contrasts(
         size = xp.sum(gaps * gaps) + classes * options.repeat + TINY
         contrasts = gaps * (options.example_weight * (2 - is_alone) / size)
         # Among many classes, the line between a few examples says little of the untaught ones.
-        contrasts *= 1 - spread_out * (1 - xp.mean(taught) ** 2)
+        contrasts *= need * (1 - spread_out * (1 - xp.mean(taught) ** 2))
         fit.contrasts[span, :] = contrasts
         # A class that was shown does come here, which the others may not.
         presence = taught * (1 - spread_out) * options.example_weight * options.share

@@ -117,9 +117,7 @@ def test_the_head_decides_the_dtype_and_both_agree(variant):
     narrow_logits = played(started(variant), stream, convert=np.float64)
     wide_logits = played(started(variant, wide), stream)
     assert (narrow_logits.dtype, wide_logits.dtype) == (np.float32, np.float64)
-    # A class's covariance is at first rounding error, which gda lifts by the dtype's epsilon.
-    settled = slice(60 if variant[0] == "gda" else 0, None)
-    assert_allclose(narrow_logits[settled], wide_logits[settled], rtol=0.02, atol=0.02)
+    assert_allclose(narrow_logits, wide_logits, rtol=0.02, atol=0.02)
 
 
 @every_variant

@@ -112,10 +112,35 @@ def test_a_standing_wrong_label_does_not_become_certain(model, rng):
 
 @pytest.mark.parametrize("model", ["synthetic", "digits", full("objects")])
 def test_a_class_that_fills_a_clean_stream_is_not_taken_for_a_shift(model, rng):
-    """It gets no help from the prior, so it loses a little to the rare classes."""
     rare = streams.rare(streams_of(model)[0], rng)[:1000]
     common, logits = replace(rare, counted=~rare.counted), rare.adapted()
-    assert common.accuracy(logits) >= 0.95 * common.accuracy(common.frozen())
+    assert common.gain(logits) >= -HARM
+
+
+@pytest.mark.parametrize("model", ["synthetic", "digits", full("objects")])
+@pytest.mark.parametrize("share", [0.4, 0.8])
+def test_nor_is_one_that_comes_in_no_order(model, share, rng):
+    stream, gains = streams_of(model)[0], []
+    for label in range(3):
+        gains.append(gain(streams.dominated(stream, label, share, rng)))
+    assert min(gains) >= -HARM, gains
+
+
+@pytest.mark.parametrize("order", ["shuffled", "long-tail", "few", "bursts"])
+def test_a_sensor_that_is_sure_of_something_else_does_no_harm(order, rng):
+    """The pair's fused view is its sound beside its picture; here the sound is another clip's."""
+    pair = Stream.load(shared_path("data/streams/pair-clean.npz"))[:1200]
+    heard, seen = rng.permutation(pair.views["audio"]), pair.views["video"]
+    deaf = replace(pair, views={"fused": heard + seen, "audio": heard, "video": seen})
+    assert gain(streams.ORDERS[order](deaf, rng)) >= -HARM
+
+
+@pytest.mark.parametrize("view", ["audio", "video"])
+def test_a_steady_stream_of_one_view_is_not_taken_for_a_change(view):
+    for stream in streams_of("digits")[-2:]:
+        calibrator = stream.calibrator()
+        calibrator.step(stream[:1000].only(view).views)
+        assert calibrator.state.memory.count > 800
 
 
 @on_three_views

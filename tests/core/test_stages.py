@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from pgc_core import InputError, create_calibrator
 from pgc_core.arrays import softmax
 from pgc_core.head import Head
-from pgc_core.pgc import centring, gaussians, refit, scores
+from pgc_core.pgc import centring, fusion, gaussians, refit, scores, weighting
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Heads
 from pgc_core.pgc.memory import Memory
@@ -40,7 +40,7 @@ def logits_of(rng, present, offset=0):
 
 def test_there_are_at_most_twenty_constants_and_bad_ones_are_refused():
     assert len(fields(PgcOptions)) <= 20
-    for options in ({"capacity": 2.5}, {"share": 1}, {"rank": "8"}, {"veto": np.nan}):
+    for options in ({"capacity": 2.5}, {"share": 1}, {"rank": "8"}, {"outlier": np.nan}):
         with pytest.raises(InputError, match="give a"):
             create_calibrator("pgc", np.eye(3), **options)
 
@@ -67,9 +67,57 @@ def test_the_offset_is_recovered_and_a_junk_view_gets_no_weight(rng):
     heard, junk = logits_of(rng, CLASSES, offset)[0], logits_of(rng, CLASSES)[0]
     frames = heads.frames({"fused": heard, "audio": heard, "video": junk})
     fit, weights = Fit.empty(heads, 4, False), np.tile(EVENLY[:, None], 3)
-    centring.fit_offsets(heads, fit, frames, weights, np.ones((3, CLASSES)), OPTIONS)
+    explained = fusion.fit_mixture(heads, fit, frames, weights)
+    centring.fit_offsets(heads, fit, frames, weights, np.ones((3, CLASSES)))
     assert_allclose(fit.offsets[1], offset - offset.mean(), atol=0.2)
-    assert_allclose(fit.view_weights, [0.5, 1, 0], atol=1e-6)
+    view_weights = fusion.view_weights(heads, fit, frames, weights, explained, OPTIONS)
+    assert_allclose(view_weights, [0.5, 1, 0], atol=1e-6)
+
+
+@seeded
+def test_sensors_that_add_up_to_the_fused_view_get_its_mean_when_nothing_is_centred(rng):
+    heads, bias = heads_of(*VIEWS), rng.standard_normal(CLASSES)
+    heard, seen = logits_of(rng, CLASSES)[0], logits_of(rng, CLASSES)[0]
+    frames = heads.frames(
+        {"fused": heard + seen + bias, "audio": heard + bias, "video": seen + bias}
+    )
+    fit, weights = Fit.empty(heads, 4, False), np.tile(EVENLY[:, None], 3)
+    fusion.fit_mixture(heads, fit, frames, weights)
+    centring.fit_offsets(heads, fit, frames, weights, np.zeros((3, CLASSES)))
+    fused, *sensors = (frames.logits - fit.offsets).swapaxes(0, 1)
+    assert_allclose(sum(sensors), fused, atol=1e-4)
+
+
+@seeded
+def test_sensors_conflict_only_if_both_are_sure_and_unrelated(rng):
+    heads, (seen, labels) = heads_of(*VIEWS), logits_of(rng, CLASSES)
+    agreeing = 5 * np.eye(CLASSES)[labels] + rng.standard_normal(seen.shape)
+    unrelated, conflicts = logits_of(rng, CLASSES)[0], []
+    for heard in (agreeing, 0.1 * unrelated, unrelated):
+        frames = heads.frames({"fused": heard + seen, "audio": heard, "video": seen})
+        fit, weights = Fit.empty(heads, 4, False), np.tile(EVENLY[:, None], 3)
+        conflicts.append(fusion.conflict(heads, fit, frames, weights, OPTIONS))
+    assert conflicts == [0, 0, 1]
+
+
+@seeded
+def test_a_true_common_class_is_discounted_and_a_favoured_one_hardly(rng):
+    heads, common = heads_of("fused"), rng.random((FRAMES, 1)) < 0.5
+    logits, first = logits_of(rng, CLASSES)[0], np.eye(CLASSES)[0]
+    noise = rng.standard_normal(logits.shape)
+    true, favoured = (
+        weighting.discounts(heads, heads.frames({"fused": x}), np.ones(FRAMES), OPTIONS)
+        for x in (np.where(common, 5 * first + noise, logits), 0.3 * logits + noise + 2 * first)
+    )
+    assert true[0] < 0.2 < 0.6 < favoured[0]
+    assert_array_equal(true[1:], 1)
+
+
+def test_the_gaussians_outweigh_the_head_once_a_class_has_more_frames_than_it_is_worth():
+    heads, counts = heads_of("fused"), np.full(CLASSES, OPTIONS.prior_frames)
+    weights = [gaussians.weight(heads, x * counts, heads.one, OPTIONS) for x in (1 / 9, 1, 9)]
+    assert_allclose(weights, [0.5, 1, 1.5])
+    assert gaussians.weight(heads, 9 * counts, heads.zero, OPTIONS) == 1
 
 
 @seeded
@@ -91,7 +139,7 @@ def test_the_discriminant_agrees_with_scikit_learns(rng):
     head = Head(np.eye(CLASSES, CLASSES + 1), np.zeros(CLASSES))
     heads, options = Heads({"fused": head}, CLASSES), PgcOptions(shrinkage=1e-4, prior_frames=1e-4)
     view, soft = Fit.empty(heads, 9, False).discriminants["fused"], np.eye(CLASSES)[labels]
-    gaussians.fit_discriminant(heads, view, head.weight, rows, soft, EVENLY, 0, options)
+    gaussians.fit_discriminant(heads, view, head.weight, rows, soft, EVENLY, 0, heads.one, options)
     ours = (rows @ view.basis @ view.directions + view.intercepts).argmax(axis=1)
     assert np.mean(ours == LinearDiscriminantAnalysis().fit(rows, labels).predict(rows)) > 0.95
 

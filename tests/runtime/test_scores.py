@@ -62,6 +62,15 @@ def test_a_scene_that_fits_no_label_scores_no_alarm(demo_bundle, state, tmp_path
     assert new_alarms(lines) == []
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize(("camera", "hop"), [("room", 1), ("road", 0.25)])
+def test_nor_does_one_that_people_or_cars_cross(demo_bundle, state, camera, hop, resumed):
+    video = shared_path(f"data/cameras/{camera}.mp4")
+    lines = run_lines(demo_bundle, video, "--hop", hop, *["--state", state] * resumed)
+    assert len(lines) > 100
+    assert new_alarms(lines) == []
+
+
 def test_a_grey_wall_raises_no_event_on_any_resumed_start(demo_bundle, state, tmp_path):
     for seed in range(3):
         clip = grey_wall(tmp_path / f"{seed}.mkv", 2, seed=seed)
