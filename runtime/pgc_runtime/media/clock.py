@@ -61,6 +61,8 @@ class Stamps:
         stamp = dts if pts is None else pts
         self.time = (run.end if run else 0.0) if stamp is None else stamp * self.tick
         stated = (packet.duration or 0) * self.tick
+        if self.kind == "audio" and (packet.duration or 0) >= 2**31:
+            stated -= 2**32 * self.tick  # Ogg trims its end so, and FFmpeg drops the sign
         if self._is_adts and stamp is not None:
             stated = self._recount(packet, stamp, stated)
         if 0 < stated <= GAP + 2 * step:  # MP4 stretches a packet over the gap that follows it
