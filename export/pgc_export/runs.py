@@ -5,10 +5,13 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import psutil
 import torch
 
 from pgc_core import InputError
+from pgc_export.registry import recognise
 from pgc_models import demo
+from pgc_runtime.limits import LimitError
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +24,23 @@ def torch_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def check_output(output: Path, checkpoint: str | None) -> None:
+def check_output(output: Path, *checkpoints: str) -> None:
     """An older checkpoint may be replaced, but not the one that is read, nor any other file."""
     if not output.exists():
         return
-    if any(x and Path(x).exists() and output.samefile(x) for x in (checkpoint, demo.CHECKPOINT)):
+    if any(x.exists() and output.samefile(x) for x in [*map(Path, checkpoints), demo.CHECKPOINT]):
         raise InputError(f"{output} is the checkpoint to start from; give -o another name")
-    if output.suffix.lower() not in (".pth", ".pt"):
+    if output.suffix.lower() not in (".pth", ".pt") and recognise(str(output)) != "trained":
         raise InputError(f"{output} exists and is no checkpoint; give -o a name that ends in .pth")
+
+
+def check_memory(frames: int, bytes_each: int) -> None:
+    needed, free = frames * bytes_each, psutil.virtual_memory().available
+    if needed > free:
+        raise LimitError(
+            f"{frames} frames need about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB "
+            "are free; give fewer recordings, or a longer --hop"
+        )
 
 
 class LossLog:

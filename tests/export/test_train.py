@@ -8,7 +8,7 @@ from PIL import Image
 
 from clips import error_line, invoke, write_clip
 from pgc_export.cli import export, train
-from pgc_export.training import head, network
+from pgc_export.training import descent, head
 from pgc_export.training.examples import split
 from pgc_models.checkpoint import read_checkpoint
 from pgc_runtime import Classifier
@@ -71,7 +71,7 @@ def test_a_new_head_on_any_checkpoint_leaves_the_rest_alone(data, tmp_path, kind
         assert "mlp_head" in key or torch.equal(tensor, state[key])
 
 
-@pytest.mark.parametrize("module", [head, network])
+@pytest.mark.parametrize("module", [head, descent])
 def test_an_interrupted_run_resumes_to_the_same_weights(
     data, tiny_checkpoint, tmp_path, monkeypatch, module
 ):

@@ -11,6 +11,7 @@ from pgc_core import InputError
 from pgc_core.atomic import replacing
 from pgc_export.adaptation.fast import FastAdaPgc
 from pgc_export.backbones.cav_mae import open_checkpoint, preprocessing
+from pgc_export.registry import recognise
 from pgc_export.runs import LossLog, check_output, torch_device
 from pgc_export.sampling import sample_moments
 from pgc_models.adapgc_gradient import Parts
@@ -40,6 +41,10 @@ def adapt(
     if not (parts.fusion or parts.rectification):
         raise InputError("with both losses switched off nothing would be learned; keep one")
     check_output(output, checkpoint)
+    if recognise(checkpoint) not in ("cav-mae", None):
+        raise InputError(
+            f"{checkpoint} is no CAV-MAE, which AdaPGC needs; export it, and let pgc run adapt it"
+        )
     place = torch_device(device)
     stored = open_checkpoint(checkpoint, view_norms)
     filterbank, pixels = preprocessing(stored.model.size)

@@ -12,6 +12,8 @@ from pgc_export.cli.options import (
     suggest,
     view_norms_option,
 )
+from pgc_export.cli.signals import stopped_by_signals
+from pgc_export.stopping import Stop
 from pgc_runtime.cli.terminal import plain_errors
 
 
@@ -44,5 +46,7 @@ def adapt(
     from pgc_export.adaptation.adapt import adapt
     from pgc_models.adapgc_gradient import Parts
 
-    adapt(data, checkpoint, output, Parts(gaussians, fusion, rectification, average), **settings)
-    suggest(output, "pgc-export", "--backbone", "cav-mae", "--checkpoint", output)
+    parts = Parts(gaussians, fusion, rectification, average)
+    with stopped_by_signals(Stop(), "Stopped; nothing was written"):
+        adapt(data, checkpoint, output, parts, **settings)
+    suggest(output, "pgc-export", "--checkpoint", output)

@@ -13,12 +13,14 @@ from pgc_core import InputError
 from pgc_export.pretrained import Pretrained
 from pgc_export.registry import recognise
 
+JOINED_BLOCKS = 3  # on ESC-10, two points better than one block, and as good as more
+
 
 class Encoder(nn.Module):
     """Maps (n, *recipe.shape) to (n, width).
 
-    With `layer` None that is the model's own summary. With 1 to `depth` it is the mean of that
-    block's output over tokens or positions, and nothing above the block runs or is exported.
+    With `layer` None that is the model's own summary. With 1 to `depth` it is the summaries of
+    that block and those just below, side by side, and nothing above it runs or is exported.
     """
 
     def __init__(self, pretrained: Pretrained, layer: int | None = None) -> None:
@@ -29,22 +31,20 @@ class Encoder(nn.Module):
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return (
-            self.layers(inputs, self.layer)[self.layer]
-            if self.layer
-            else self.pretrained.pooled(inputs)
-        )
+        if self.layer is None:
+            return self.pretrained.pooled(inputs)
+        return joined(self.layers(inputs, self.layer), self.layer)
 
     image_tower = audio_tower = forward  # so that it can be a backbone's source as it is
 
     def layers(self, inputs: Tensor, last: int | None = None) -> dict[int | None, Tensor]:
-        """Return, from one pass, the features for each choice of `layer` up to `last`."""
+        """Return, from one pass, each block's summary up to `last`, or all and the model's own."""
         found: dict[int | None, Tensor] = {}
         blocks = [self.pretrained.model.get_submodule(name) for name in self.pretrained.blocks]
 
         def keep(block: nn.Module, _inputs: object, output: Any) -> None:
             number = blocks.index(block) + 1
-            found[number] = self._mean(output if isinstance(output, Tensor) else output[0])
+            found[number] = self._summary(output if isinstance(output, Tensor) else output[0])
             # The exporter cannot follow an exception, but drops what no output needs.
             if number == last and not torch.compiler.is_exporting():
                 raise _Reached
@@ -70,10 +70,21 @@ class Encoder(nn.Module):
         self.train(was_training)
         return {name: x.detach().contiguous() for name, x in state.items() if id(x) in touched.ids}
 
-    def _mean(self, output: Tensor) -> Tensor:
+    def _summary(self, output: Tensor) -> Tensor:
+        """The mean over positions, and the maximum, which keeps what is brief or small."""
         if output.ndim == 4 and not self.pretrained.channels_last:
-            return output.mean(dim=(2, 3))
-        return output.flatten(1, -2).mean(dim=1)
+            tokens, axis = output.flatten(2), 2
+        else:
+            tokens, axis = output.flatten(1, -2), 1
+        return torch.cat([tokens.mean(dim=axis), tokens.amax(dim=axis)], dim=1)
+
+
+def joined(summaries: Mapping[int | None, Tensor], layer: int | None) -> Tensor:
+    """Return a layer's (n, width) features, from what `Encoder.layers` gave."""
+    if layer is None:
+        return summaries[None]
+    blocks = range(max(layer - JOINED_BLOCKS, 0) + 1, layer + 1)
+    return torch.cat([summaries[block] for block in blocks], dim=1)
 
 
 class _Reached(Exception):
@@ -114,6 +125,10 @@ def restore_encoder(description: Mapping[str, Any], tensors: Mapping[str, Tensor
         from pgc_export.pretrained.timm_model import TimmModel
 
         encoder = Encoder(TimmModel.described(description), description["layer"])
+    elif description["library"] == "cav-mae":
+        from pgc_export.pretrained.cav_mae_tower import CavMaeTower
+
+        encoder = Encoder(CavMaeTower.described(description), description["layer"])
     else:
         from pgc_export.pretrained.hf_model import HfModel
 

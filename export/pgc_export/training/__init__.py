@@ -1,1 +1,1 @@
-"""Train a CAV-MAE on a folder of labelled clips."""
+"""Train on folders of labelled clips, or on what a teacher says of unlabelled ones."""

@@ -1,8 +1,13 @@
 """Random changes that keep a clip's class, and blanks that stand for an idle sensor."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from pgc_runtime.sensors.sound import Floats
+
+SHORT_SOUND = 0.9  # of a window
 
 
 def _spread(count: int, *shape: int) -> Tensor:
@@ -27,11 +32,21 @@ def _stripe(count: int, length: int) -> Tensor:
 
 def vary_picture(pixels: Tensor) -> Tensor:
     """Shift, turn and scale (n, 3, size, size) a little, and change its contrast and colour."""
-    count = len(pixels)
+    count, colours = pixels.shape[:2]
     warp = torch.eye(2, 3) + 0.1 * _spread(count, 2, 3)
     grid = functional.affine_grid(warp, list(pixels.shape), align_corners=False)
     warped = functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-    return warped * (1 + 0.2 * _spread(count, 1, 1, 1)) + 0.15 * _spread(count, 3, 1, 1)
+    return warped * (1 + 0.2 * _spread(count, 1, 1, 1)) + 0.15 * _spread(count, colours, 1, 1)
+
+
+def vary_waveform(sound: Floats, samples: int, rng: np.random.Generator) -> Floats:
+    """Return a whole window as a microphone might give it: moved, louder or softer, over a hiss."""
+    window = np.zeros(samples, np.float32)
+    start = rng.integers(samples - len(sound) + 1)
+    shift = rng.integers(samples) if len(sound) > samples * SHORT_SOUND else 0
+    window[start : start + len(sound)] = np.roll(sound, shift)
+    hiss = sound.std() * 10 ** rng.uniform(-3, -1) * rng.standard_normal(samples)
+    return ((window + hiss) * 10 ** rng.uniform(-0.4, 0.4)).astype(np.float32)
 
 
 def blank_sound(fbank: Tensor) -> Tensor:

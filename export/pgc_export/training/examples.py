@@ -1,4 +1,4 @@
-"""Clips split by recording, and decoded once into pools of sounds and pictures."""
+"""Clips for a CAV-MAE, split by recording, and decoded once into pools of sounds and pictures."""
 
 import math
 import random
@@ -12,12 +12,13 @@ from torch import Tensor
 
 from pgc_core import InputError
 from pgc_export.backbones.cav_mae import preprocessing
+from pgc_export.training.recordings import too_few_recordings
 from pgc_models.cav_mae import CavMaeSize
 from pgc_runtime.evaluation.labelled import Clip
-from pgc_runtime.media import read_clip
+from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.media.files import PICTURE_SUFFIXES, SOUND_SUFFIXES
 from pgc_runtime.progress import progress
-from pgc_runtime.sensors.sound import SAMPLE_RATE
+from pgc_runtime.sensors.region import Region
 
 
 def split(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:
@@ -30,10 +31,7 @@ def split(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], l
     for group in kinds.values():
         held.update(rng.sample(group, min(math.ceil(share * len(group)), len(group) - 1)))
     if share and (short := {x.label for x in clips} - {x.label for x in held}):
-        raise InputError(
-            f"the class {min(short)!r} has too few recordings to keep one for validation; "
-            "add more, or train unchecked with --validation 0"
-        )
+        raise too_few_recordings(min(short))
     return [x for x in clips if x not in held], [x for x in clips if x in held]
 
 
@@ -57,15 +55,22 @@ class Examples:
     `pairs` is (n, 3): a class, a sound and a picture. What came alone gets a partner of its class.
     """
 
-    def __init__(self, clips: Sequence[Clip], labels: Sequence[str], size: CavMaeSize) -> None:
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        labels: Sequence[str],
+        size: CavMaeSize,
+        hop: float,
+        region: Region,
+    ) -> None:
         self.filterbank, self.pixels = preprocessing(size)
         indices = {label: index for index, label in enumerate(labels)}
         sounds: list[np.ndarray] = []
         pictures: list[np.ndarray] = []
         pairs = []
-        window = self.filterbank.samples
+        window, fit = self.filterbank.samples, Fit(self.pixels, region)
         for clip in progress(sorted(clips, key=lambda clip: indices[clip.label]), "Reading clips"):
-            for moment in read_clip(clip.paths, window, hop=max(window / SAMPLE_RATE, 1)):
+            for moment in read_clip(clip.paths, window, hop, fit=fit):
                 pair = [indices[clip.label], -1, -1]
                 if moment.audio is not None:
                     pair[1] = len(sounds)

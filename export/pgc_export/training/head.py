@@ -1,4 +1,4 @@
-"""Fit only the linear head, to features that are computed once."""
+"""Fit only a CAV-MAE's head, to features that are computed once."""
 
 import math
 
@@ -22,11 +22,10 @@ def features_of(model: CavMae, examples: Examples, saved: Progress, stage: str) 
     size = max(BATCH_NUMBERS // (model.pos_embed_a.numel() + model.pos_embed_v.numel()), 1)
     done: list[Tensor] = saved.stages.setdefault(stage, [])
     left = math.ceil(len(examples.pairs) / size) - len(done)
-    with saved.stage(stage) as between_steps:
-        for inputs in progress(examples.batches(size, len(done)), "Computing features", left):
-            views = model(*(x.to(model.pos_embed_a.device) for x in inputs))
-            done.append(torch.stack([views[view] for view in VIEWS], dim=1).cpu())
-            between_steps(lambda: done)
+    for inputs in progress(examples.batches(size, len(done)), "Computing features", left):
+        views = model(*(x.to(model.pos_embed_a.device) for x in inputs))
+        done.append(torch.stack([views[view] for view in VIEWS], dim=1).cpu())
+        saved.store_if_due()
     return torch.cat(done)
 
 

@@ -1,67 +1,42 @@
-"""Train the whole network, on all three views."""
-
-from dataclasses import dataclass
+"""Train a whole CAV-MAE, on all three views."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pgc_export.runs import LossLog
 from pgc_export.training import augment
+from pgc_export.training.descent import descend
 from pgc_export.training.examples import Examples
 from pgc_export.training.resume import Progress
+from pgc_export.training.settings import Settings
 from pgc_models.cav_mae import CavMae
-from pgc_runtime.progress import progress
 
 BATCH_NUMBERS, SMALLEST_BATCH, LARGEST_BATCH = 2**22, 8, 96  # the first in tokens times width
 FRESH_RATE, FINE_RATE = 2e-3, 1e-4
 WEIGHT_DECAY = 0.05
-WARM_UP_SHARE = 0.05
 BLANK_SHARE = 0.1  # of the frames lack a sound, as many a picture, and half as many both
 PASSES, FEWEST_STEPS, MOST_STEPS = 40, 150, 4000  # the default length of a run
 
 
-@dataclass(frozen=True)
-class Schedule:
-    from_nothing: bool
-    steps: int | None
-    learning_rate: float | None
-    bfloat16: bool
-
-
-def fit_network(model: CavMae, examples: Examples, schedule: Schedule, saved: Progress) -> None:
+def fit_network(model: CavMae, examples: Examples, settings: Settings, saved: Progress) -> None:
     numbers = model.pos_embed_a.numel() + model.pos_embed_v.numel()
     batch = min(max(BATCH_NUMBERS // numbers, SMALLEST_BATCH), LARGEST_BATCH)
     usual = min(max(PASSES * len(examples.pairs) // batch, FEWEST_STEPS), MOST_STEPS)
-    steps = schedule.steps or usual
-    peak = schedule.learning_rate or (FRESH_RATE if schedule.from_nothing else FINE_RATE)
-    optimisers, device = _optimisers(model, schedule.from_nothing), model.pos_embed_a.device
-    parts: list[torch.nn.Module | torch.optim.Optimizer] = [model, *optimisers]
-    done, log = 0, LossLog(steps)
-    if stored := saved.stages.get("network"):
-        done, random_state, states = stored
-        torch.set_rng_state(random_state)
-        for part, state in zip(parts, states, strict=True):
-            part.load_state_dict(state)
-    with saved.stage("network") as between_steps:
-        for step in progress(range(done + 1, steps + 1), "Training"):
-            fbank, pixels, wanted = _draw(examples, batch, model.size.classes)
-            with torch.autocast(device.type, torch.bfloat16, enabled=schedule.bfloat16):
-                views = model(fbank.to(device), pixels.to(device))
-            losses = {
-                view: functional.cross_entropy(model.head(views[view].float()), x.to(device))
-                for view, x in wanted.items()
-            }
-            log.add(step, {view: loss.item() for view, loss in losses.items()})
-            model.zero_grad()
-            torch.stack(list(losses.values())).sum().backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            rate = peak * min(step / (WARM_UP_SHARE * steps), 1 - (step - 1) / steps)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = rate
-                optimiser.step()
-            done = step
-            between_steps(lambda: (done, torch.get_rng_state(), [x.state_dict() for x in parts]))  # noqa: B023
+    steps = settings.steps or usual
+    from_nothing = not settings.starts
+    peak = settings.learning_rate or (FRESH_RATE if from_nothing else FINE_RATE)
+    optimisers, device = _optimisers(model, from_nothing), model.pos_embed_a.device
+
+    def losses() -> dict[str, Tensor]:
+        fbank, pixels, wanted = _draw(examples, batch, model.size.classes)
+        with torch.autocast(device.type, torch.bfloat16, enabled=settings.bfloat16):
+            views = model(fbank.to(device), pixels.to(device))
+        return {
+            view: functional.cross_entropy(model.head(views[view].float()), x.to(device))
+            for view, x in wanted.items()
+        }
+
+    descend(model, optimisers, losses, steps, peak, saved, "network")
 
 
 def _optimisers(model: CavMae, from_nothing: bool) -> list[torch.optim.Optimizer]:

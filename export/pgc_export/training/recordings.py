@@ -1,0 +1,99 @@
+"""What the recordings hold, known before any is decoded, and how densely to read them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pgc_core import InputError
+from pgc_runtime.bundle.cache import digest
+from pgc_runtime.evaluation.labelled import Clip, paired, read_class_folders
+from pgc_runtime.limits import LimitError
+from pgc_runtime.media import find_media
+from pgc_runtime.media.files import read_errors_explained
+from pgc_runtime.media.folders import MJPEG_SUFFIXES
+from pgc_runtime.media.pictures import picture_file
+from pgc_runtime.media.survey import survey
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.inputs import PICTURE, SOUND
+
+MOST_RECORDINGS = 200_000
+WINDOWS = (1.0, 5.0)  # seconds: a live run's hop, and the longest that we choose unasked
+NOUNS = {PICTURE: "pictures", SOUND: "sound"}
+
+
+@dataclass(frozen=True)
+class Recording:
+    clip: Clip
+    sensors: frozenset[str]
+    seconds: float  # 0 for a picture
+    key: str  # changes when its files do
+
+
+def labelled_recordings(data: Path) -> tuple[list[Recording], list[str]]:
+    """Return the recordings in class folders, and the classes."""
+    if not data.is_dir():
+        raise InputError(
+            f"{data} is a file; give a folder with a subfolder for each class, or a --teacher"
+        )
+    clips = read_class_folders(data)
+    labels = list(dict.fromkeys(clip.label for clip in clips))
+    if len(labels) < 2:
+        raise InputError(f"{data} has one class; add a subfolder of clips for at least one more")
+    return _surveyed(data, clips), labels
+
+
+def unlabelled_recordings(data: Path) -> list[Recording]:
+    return _surveyed(data, [Clip("", paths) for paths in paired(find_media(data))])
+
+
+def sensors_of(recordings: Sequence[Recording]) -> set[str]:
+    return {sensor for x in recordings for sensor in x.sensors}
+
+
+def fitting_window(recordings: Sequence[Recording]) -> float:
+    """Return the seconds that hold most of the sounds whole, as a label is for a whole clip."""
+    lengths = [x.seconds for x in recordings if SOUND in x.sensors]
+    return round(float(np.clip(np.quantile(lengths, 0.75), *WINDOWS)), 1)
+
+
+def widened(hop: float, recordings: Sequence[Recording], most: int) -> float:
+    """Return a hop, no shorter than this one, at which long recordings give `most` frames."""
+    return max(hop, sum(x.seconds for x in recordings) / most)
+
+
+def count_frames(recordings: Sequence[Recording], hop: float) -> int:
+    """Estimate how many moments they give."""
+    return sum(max(round(x.seconds / hop), 1) for x in recordings)
+
+
+def too_few_recordings(label: str) -> InputError:
+    return InputError(
+        f"the class {label!r} has too few recordings to keep one for validation; "
+        "add more, or train unchecked with --validation 0"
+    )
+
+
+def _surveyed(data: Path, clips: Sequence[Clip]) -> list[Recording]:
+    if len(clips) > MOST_RECORDINGS:
+        raise LimitError(f"{data} holds over {MOST_RECORDINGS:,} recordings; give a part of them")
+    recordings = []
+    for clip in progress(clips, "Listing recordings"):
+        sensors, lengths = zip(*map(_contents, clip.paths), strict=True)
+        key = digest([(x, x.stat().st_size, x.stat().st_mtime_ns) for x in clip.paths])
+        recordings.append(Recording(clip, frozenset().union(*sensors), max(lengths), key))
+    return recordings
+
+
+def _contents(path: Path) -> tuple[set[str], float]:
+    with read_errors_explained(path):
+        if path.exists() and not path.is_file():
+            raise InputError("it is no ordinary file; save what it gives, and name that file")
+        if path.suffix.lower() not in MJPEG_SUFFIXES:
+            with picture_file(path) as pictures:
+                if pictures:
+                    return {PICTURE}, pictures.duration
+        found = survey(path)
+    tracks = {PICTURE: found.video, SOUND: found.audio}
+    return {sensor for sensor, track in tracks.items() if track is not None}, found.duration

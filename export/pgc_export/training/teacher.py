@@ -1,0 +1,114 @@
+"""A bundle that labels recordings, for a smaller model to learn from."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgc_core import InputError, load_calibrator
+from pgc_core.arrays import softmax
+from pgc_export.training.frames import Place
+from pgc_export.training.recordings import NOUNS, Recording, count_frames, widened
+from pgc_export.training.resume import Progress
+from pgc_runtime import Classifier
+from pgc_runtime.bundle.files import Bundle, sha256_of
+from pgc_runtime.bundle.labels import Label
+from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.frame import NoViewError
+from pgc_runtime.inference.state import continued
+from pgc_runtime.media import Fit, read_clip
+from pgc_runtime.progress import progress
+from pgc_runtime.sensors.inputs import PICTURE, SOUND
+from pgc_runtime.sensors.region import Region
+
+log = logging.getLogger(__name__)
+
+STUDENTS = {PICTURE: "timm/mobilenetv3_large_100.ra_in1k", SOUND: "openai/whisper-tiny"}
+HOPS = {PICTURE: (0.1, 1.0), SOUND: (0.5, 1.0)}  # seconds, for short and for long recordings
+ENOUGH_FRAMES, MOST_FRAMES = 400, 5000
+MOST_NAMED = 10
+
+
+class Teacher:
+    """The frozen model, or with a state what `predict` answers. The state is only read."""
+
+    def __init__(self, bundle: Path, state: Path | None) -> None:
+        self._bundle = Bundle(bundle)
+        manifest, stored = self._bundle.manifest, load_calibrator(state) if state else None
+        self.network = manifest.network
+        self.identity = manifest.model_id, manifest.precision, state and sha256_of(state)
+        method = stored.method if stored else "source"
+        self._calibrator = fresh_calibrator(self._bundle, method, "numpy", {})
+        if state and stored:
+            self._calibrator = continued(state, stored, self._calibrator)
+            self._calibrator.cut()
+        ids = dict(zip(manifest.labels, manifest.label_ids, strict=True))
+        self.labels = [Label(name, ids.get(name, "")) for name in self._calibrator.labels]
+        self._answers: dict[str, tuple[Tensor, Tensor]] = {}  # times and probabilities
+
+    def usable(self, data: Path, recordings: Sequence[Recording]) -> list[Recording]:
+        if usable := [x for x in recordings if x.sensors & self.network.sensors.keys()]:
+            return usable
+        takes = " or ".join(NOUNS[x] for x in self.network.sensors)
+        raise InputError(f"the teacher takes {takes}, and {data} has none; give other recordings")
+
+    def hop_for(self, recordings: Sequence[Recording]) -> float:
+        shortest, usual = HOPS[PICTURE if self.network.sees else SOUND]
+        hop = min(widened(shortest, recordings, ENOUGH_FRAMES), usual)
+        return widened(hop, recordings, MOST_FRAMES)
+
+    def label(
+        self, recordings: Sequence[Recording], hop: float, region: Region, saved: Progress
+    ) -> None:
+        network, done = self.network, saved.stages.setdefault("teacher", {})
+        window, rate = network.window_samples, network.sample_rate
+        fit = Fit(network.picture, region) if network.sees else None
+        moments = (
+            (x, moment)
+            for x in recordings
+            for moment in read_clip(x.clip.paths, window, hop, rate, fit)
+        )
+        found: dict[str, dict[float, Tensor]] = {}
+        with Classifier(self._bundle.folder, "source") as model:
+            for recording, moment in progress(moments, "Labelling", count_frames(recordings, hop)):
+                if (key := f"{recording.key} {moment.time}") not in done:
+                    try:
+                        features = model.features(moment.image, moment.audio, rate)
+                    except NoViewError:  # the teacher's sensor may start later
+                        continue
+                    done[key] = torch.from_numpy(softmax(self._calibrator.predict(features)))[0]
+                    saved.store_if_due()
+                found.setdefault(recording.key, {})[moment.time] = done[key]
+        self._answers = {
+            key: (torch.tensor(list(x)), torch.stack(list(x.values()))) for key, x in found.items()
+        }
+        self._check([int(row.argmax()) for x in found.values() for row in x.values()])
+
+    def answers(
+        self, recordings: Sequence[Recording], places: Sequence[Place], hop: float
+    ) -> Tensor:
+        """Return (n, classes) probabilities, which are all 0 where the teacher had nothing."""
+        reach = max(hop, (self.network.window_samples or 0) / self.network.sample_rate)
+        wanted = torch.zeros(len(places), len(self.labels))
+        for index, place in enumerate(places):
+            if answered := self._answers.get(recordings[place.recording].key):
+                gap, nearest = (answered[0] - place.time).abs().min(dim=0)
+                wanted[index] = answered[1][nearest] * (gap < 0.99 * reach)
+        return wanted
+
+    def _check(self, answers: Sequence[int]) -> None:
+        counts = np.bincount(np.array(answers, int), minlength=len(self.labels))
+        if np.count_nonzero(counts) < 2:
+            raise InputError(
+                f"the teacher calls every frame {self.labels[counts.argmax()].name!r}, which "
+                "leaves nothing to learn; add recordings of its other labels, or reword them"
+            )
+        if unseen := [repr(x.name) for x, n in zip(self.labels, counts, strict=True) if not n]:
+            rest = f" and {len(unseen) - MOST_NAMED} more" if len(unseen) > MOST_NAMED else ""
+            log.warning(
+                f"The teacher never answered {', '.join(unseen[:MOST_NAMED])}{rest}, so the "
+                "student will not know them. Add recordings of any that you need."
+            )
