@@ -37,7 +37,7 @@ def test_an_encoder_is_restored_from_only_what_its_layer_needs(folder_of, kind):
 def test_a_cropped_whisper_exports_without_the_layers_above(folder_of, tmp_path):
     encoder = open_encoder(str(folder_of("hf-whisper")), seconds=0.5)
     encoder.layer = 1
-    head = Head(np.eye(2, 32, dtype=np.float32), np.zeros(2, np.float32))
+    head = Head(np.eye(2, 64, dtype=np.float32), np.zeros(2, np.float32))
     labels = [Label("a"), Label("b")]
     backbone = one_view("trained", TorchGraphs(encoder), encoder.preprocessor, head, labels, "")
     assert export_bundle(backbone, tmp_path).network.window_samples == 8000
