@@ -13,10 +13,12 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 from paho.mqtt import client as paho
@@ -199,6 +201,7 @@ class Link:
     def __init__(self, port):
         self.listener, self.target = socket.create_server(("127.0.0.1", 0)), port
         self.port, self.pairs, self.flowing = self.listener.getsockname()[1], [], threading.Event()
+        self.relayed = b""  # the start of it, both ways
         self.flowing.set()
 
     def cut_near_ends(self):
@@ -221,6 +224,7 @@ class Link:
     def _relay(self, source, sink):
         with suppress(OSError):
             while (data := source.recv(65_536)) and self.flowing.wait():
+                self.relayed = (self.relayed + data)[:65_536]
                 sink.sendall(data)
 
     def __enter__(self):
@@ -237,8 +241,10 @@ class Link:
 class Run:
     """`pgc run` in JSON Lines, with what it has printed so far."""
 
+    COMMAND = ("run", "--format", "jsonl", "--threads", "1")
+
     def __init__(self, *arguments, environment=None, pgc=(PGC,), **streams):
-        command = [*pgc, "run", *map(str, arguments), "--format", "jsonl", "--threads", "1"]
+        command = [*pgc, *self.COMMAND, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | streams
         self.process = subprocess.Popen(command, env=os.environ | (environment or {}), **pipes)
         self.lines, self.notes = [], []
@@ -271,3 +277,31 @@ class Run:
     def __exit__(self, *_):
         self.end(signal.SIGKILL)
         sys.stderr.writelines(self.notes)
+
+    @property
+    def address(self):
+        return self.says("The preview is at").split()[-1]
+
+    def get(self, path, **query):
+        return self._ask(f"{path}?{urlencode(query)}", None)
+
+    def post(self, path, **body):
+        return self._ask(path, json.dumps(body).encode())
+
+    def _ask(self, path, body):
+        """Make a request as the page does. A refusal is returned, as {"error": ...}."""
+        root, token = self.address.split("?token=")
+        request = urllib.request.Request(root + path, body, {"Authorization": f"token {token}"})
+        try:
+            answer = urllib.request.urlopen(request)
+        except urllib.error.HTTPError as error:
+            answer = error
+        with answer:
+            is_json = answer.headers["Content-Type"] == "application/json"
+            return json.load(answer) if is_json else answer.read()
+
+
+class Serve(Run):
+    """`pgc serve`."""
+
+    COMMAND = ("serve", "--format", "jsonl")

@@ -13,7 +13,7 @@ def test_any_chunking_gives_the_newest_window_and_its_filterbank(seed, monkeypat
     recording = rng.uniform(-1, 1, 4 * rate).astype(np.float32)
     whole = Resampler(rate)(recording, last=True)
     buffer, sliding, computed = SoundBuffer(15_600), SlidingLogMel(), []
-    monkeypatch.setattr(sound, "log_mel", lambda x: computed.append(len(x)) or log_mel(x))
+    monkeypatch.setattr(sound, "log_mel", lambda x, n: computed.append(len(x)) or log_mel(x, n))
     last_end, was_full = 0, False
     for chunk in np.split(recording, np.sort(rng.choice(len(recording), 12))):
         buffer.append(np.stack([chunk] * 2, axis=1), rate)

@@ -91,7 +91,9 @@ def test_events_are_printed_and_closed_at_the_end(demo_bundle, video, scene):
     [
         ([], "give files"),
         ([demo.VIDEO, "--camera", 0], "give files"),
-        ([demo.VIDEO, "--events"], "--events is for live runs"),
+        ([demo.VIDEO, "--preview"], "--preview is for live runs"),
+        ([demo.VIDEO, "--only", 1], "add --events"),
+        (["--camera", 0, "--camera", 1, "--microphone", 0], "one --microphone for each"),
         (["--camera", "absent.mp4"], "does not exist"),
         (["--camera", demo.VIDEO, "--region", "1,2,3"], "left, top, width and height"),
         (

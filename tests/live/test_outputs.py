@@ -16,7 +16,8 @@ from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
 from pgc_runtime.live import loop, mqtt
-from pgc_runtime.live.service import Feed, Output, Service
+from pgc_runtime.live.feed import Feed, Output
+from pgc_runtime.live.service import Service
 from pgc_runtime.live.systemd import Systemd
 from servers import PGC, Broker, Run, program, wait_for
 
@@ -105,7 +106,7 @@ def test_a_stuck_loop_is_offline_and_starves_the_watchdog(
         closing(mqtt.Mqtt(mqtt.Broker.at(broker.url))) as publisher,
     ):
         feed = Feed(live, EventDetector(classifier.labels))
-        service = Service([feed], [Broken(), Systemd(), publisher], news)
+        service = Service([feed], [Broken(), Systemd(), publisher])
         runner = threading.Thread(target=service.run)
         runner.start()
         try:

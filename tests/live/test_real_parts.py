@@ -1,6 +1,8 @@
 """A real RTSP server, sound server, GStreamer camera and broker."""
 
+import base64
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -175,6 +177,26 @@ def test_passwords_connect_as_they_are_typed(demo_bundle, video, tmp_path, passw
         assert run.next_line()["input"] == f"rtsp://***@127.0.0.1:{server.port}/camera"
         wait_for(lambda: event_kinds(messages))
     assert password[:4] not in repr([run.lines, run.notes, messages])
+
+
+def test_a_password_with_a_colon_is_sent_whole(demo_bundle, video, tmp_path):
+    """mediamtx splits a login at every colon, so it lets nobody in with such a password.
+
+    Its challenge is real, and our answer to that is read off the link.
+    """
+    password = "a:b@c:1/d"
+    with (
+        RtspServer(tmp_path, video) as server,
+        Link(server.port) as link,
+        Broker(tmp_path, password) as broker,
+        broker.subscribed() as messages,
+    ):
+        url = f"rtsp://someone:{password}@127.0.0.1:{link.port}/camera"
+        with Run(demo_bundle, url, "--mqtt", broker.url) as run:
+            login = wait_for(lambda: re.search(rb"Authorization: Basic (\S+)\r", link.relayed))
+            assert base64.b64decode(login[1]).decode() == f"someone:{password}"
+            wait_for(lambda: ("site/availability", "online") in messages)
+    assert "b@c" not in repr([run.notes, messages])
 
 
 def test_a_camera_without_sound_has_no_microphone_to_be_down(demo_bundle, scene, tmp_path):

@@ -47,7 +47,8 @@ def glimpse(scene, tmp_path):
 )
 def test_a_run_that_fails_leaves_the_state_alone(demo_bundle, taught, mistake):
     before, arguments = taught.read_bytes(), ["--state", taught, "--method", "dota", *mistake]
-    error_line(invoke(main, "run", demo_bundle, "--camera", demo.VIDEO, *arguments))
+    camera = ["--camera", demo.VIDEO] * ("--camera" not in mistake)
+    error_line(invoke(main, "run", demo_bundle, *camera, *arguments))
     assert [path.read_bytes() for path in taught.parent.glob("site.*")] == [before]
 
 

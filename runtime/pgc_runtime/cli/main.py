@@ -7,6 +7,7 @@ from pgc_runtime.cli.commands.doctor import doctor
 from pgc_runtime.cli.commands.evaluate import evaluate
 from pgc_runtime.cli.commands.inspect import inspect
 from pgc_runtime.cli.commands.run import run
+from pgc_runtime.cli.commands.serve import serve
 from pgc_runtime.cli.commands.teach import teach
 from pgc_runtime.cli.commands.verify import build, verify
 from pgc_runtime.cli.streams import Program
@@ -14,7 +15,7 @@ from pgc_runtime.cli.streams import Program
 
 @click.group(
     cls=Program,
-    commands=[run, teach, verify, build, bench, evaluate, inspect, doctor],
+    commands=[run, serve, teach, verify, build, bench, evaluate, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="pgc-edge")

@@ -187,6 +187,13 @@ def _native_messages_to(outlet: Outlet) -> Iterator[None]:
         relaying.join(FAREWELL)
 
 
+def write_in_utf_8() -> None:
+    """Whatever the locale, as a file for another program has to be."""
+    stream = getattr(sys.stdout, "stream", sys.stdout)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def wait_for_reader(has_given_up: Callable[[], bool]) -> bool:
     """Wait until standard output has room for a line, and say whether it has."""
     if _is_standard(getattr(sys.stdout, "stream", sys.stdout)):

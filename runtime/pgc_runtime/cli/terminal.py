@@ -22,6 +22,8 @@ CLEAR_LINE = "\r\x1b[K"
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a label or a file name cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,6 +89,12 @@ class Shot:
     arrival: float  # on time.monotonic()
     interval: float  # between pictures lately, in seconds
     develop: Callable[[], Picture]  # to RGB, which is skipped for a picture that is dropped
+    delay: float = 0.0  # seconds that it had waited for a busy decoder
+
+    @cached_property
+    def picture(self) -> Picture:
+        """Developed once for all zones."""
+        return self.develop()
 
 
 class PictureSlot:
@@ -96,10 +103,10 @@ class PictureSlot:
     def __init__(self) -> None:
         self.newest: Shot | None = None
 
-    def put(self, develop: Callable[[], Picture]) -> None:
+    def put(self, develop: Callable[[], Picture], delay: float = 0.0) -> None:
         last, now = self.newest, time.monotonic()
         if last is None:
-            self.newest = Shot(1, now, 0.0, develop)
+            self.newest = Shot(1, now, 0.0, develop, delay)
         else:  # one long pause, as on reconnecting, is not a slow camera
             pause = min(now - last.arrival, 2 * last.interval + 1)
-            self.newest = Shot(last.number + 1, now, (last.interval + pause) / 2, develop)
+            self.newest = Shot(last.number + 1, now, (last.interval + pause) / 2, develop, delay)

@@ -3,12 +3,14 @@
 import atexit
 import ctypes
 import importlib.util
+import re
 import sys
 import threading
 import time
 from functools import partial
 from typing import Any, ClassVar
 
+from pgc_core import InputError
 from pgc_runtime.extras import DeviceError, require
 from pgc_runtime.live.addresses import is_pipeline
 from pgc_runtime.live.buffers import PictureSlot, SoundBuffer
@@ -18,6 +20,14 @@ from pgc_runtime.live.source import OPEN_TIMEOUT, Source
 
 RESOLUTION = 1280, 720
 CHUNKS_A_SECOND = 40
+
+
+def picture_size(text: str) -> tuple[int, int]:
+    if not (size := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", text)):
+        raise InputError(
+            f"the resolution is {text!r}; give a width and a height, such as 1920x1080"
+        )
+    return int(size[1]), int(size[2])
 
 
 class Camera(Source):

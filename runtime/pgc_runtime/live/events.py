@@ -17,6 +17,7 @@ class Event:
     label: str
     score: float  # at the start; at the end, the highest that it reached
     time: float
+    since: float  # when the change began, before it had lasted the hold
 
 
 class EventDetector:
@@ -48,14 +49,31 @@ class EventDetector:
         self._labels, self._threshold, self._hold = labels, threshold, hold
         self._release = threshold - hysteresis
         self._watched = {index for index, key in enumerate(keys) if key in wanted or not wanted}
+        self._watched_labels = [labels[index] for index in sorted(self._watched)]
         self._peaks: dict[int, float] = {}  # of the labels that have started
         self._lasted: dict[int, float] = {}  # how long each has qualified for a change
         self._doubted: dict[int, float] = {}  # the same, of those that the last window let slip
+        self._since: dict[int, float] = {}
         self._time = 0.0
 
     @property
     def active(self) -> list[str]:
         return [self._labels[index] for index in self._peaks]
+
+    @property
+    def watched(self) -> Sequence[str]:
+        """The labels that raise events. Safe in another thread."""
+        return self._watched_labels
+
+    def relabel(self, labels: Sequence[str], watched: Collection[str], time: float) -> list[Event]:
+        """Go on with other labels, as after teaching. Those that are no longer watched end."""
+        peaks = {self._labels[index]: peak for index, peak in self._peaks.items()}
+        places = {label: index for index, label in enumerate(labels) if label in watched}
+        self._labels, self._watched = labels, set(places.values())
+        self._watched_labels = list(places)
+        self._peaks = {places[label]: peak for label, peak in peaks.items() if label in places}
+        self._lasted, self._doubted, self._since = {}, {}, {}
+        return [Event("end", x, peak, time, time) for x, peak in peaks.items() if x not in places]
 
     def update(self, result: Result, time: float, span: float | None = None) -> list[Event]:
         """`span` defaults to that of a result from `Live`, and otherwise to none."""
@@ -73,17 +91,23 @@ class EventDetector:
             if span and index not in {*changing, *self._peaks} and scores[index] >= self._release
         }
         self._lasted = {x: before[x] + step if x in before else span for x in changing}
+        self._since = {x: self._since.get(x, time) for x in (*changing, *self._doubted)}
         self._time, events = time, []
         for index in (x for x in changing if self._lasted[x] >= self._hold - ROUNDING):
             del self._lasted[index]
+            label, since = self._labels[index], self._since.pop(index)
             if index in self._peaks:
-                events.append(Event("end", self._labels[index], self._peaks.pop(index), time))
+                events.append(Event("end", label, self._peaks.pop(index), time, since))
             else:
                 self._peaks[index] = float(scores[index])
-                events.append(Event("start", self._labels[index], self._peaks[index], time))
+                events.append(Event("start", label, self._peaks[index], time, since))
         return events
 
     def end_all(self, time: float) -> list[Event]:
         """End what has started, as when the sensors are down or the run is over."""
-        peaks, self._peaks, self._lasted, self._doubted = self._peaks, {}, {}, {}
-        return [Event("end", self._labels[index], peak, time) for index, peak in peaks.items()]
+        events = [
+            Event("end", self._labels[index], peak, time, self._since.get(index, time))
+            for index, peak in self._peaks.items()
+        ]
+        self._peaks, self._lasted, self._doubted, self._since = {}, {}, {}, {}
+        return events

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-CAMERA, MICROPHONE = "camera", "microphone"
+CAMERA, MICROPHONE, MODEL = "camera", "microphone", "model"
+ENDED = "the recording has ended"
 STALL = 2.0  # seconds without anything usable, after which a sensor is down
 # Seconds of one picture or one level, bit for bit. A still scene may be sent so between key frames.
 FROZEN = 15.0
@@ -11,7 +12,7 @@ FROZEN = 15.0
 
 @dataclass(frozen=True)
 class SensorStatus:
-    sensor: str  # "camera" or "microphone"
+    sensor: str  # "camera" or "microphone"; or "model", once that has failed
     up: bool
     reason: str = field(default="", compare=False)
     age: float | None = field(default=None, compare=False)  # seconds since it last gave anything

@@ -7,17 +7,19 @@ import math
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 from pgc_core import InputError
 from pgc_runtime.extras import require
 from pgc_runtime.live.addresses import Url, is_url, tidy
-from pgc_runtime.live.health import Health
+from pgc_runtime.live.feed import Feed, Output
+from pgc_runtime.live.health import MODEL, Health
+from pgc_runtime.live.names import slug
 from pgc_runtime.live.secrets import concealed, redacted
-from pgc_runtime.live.service import Feed, Output
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,8 @@ class Flag:
     """A retained topic that the broker lowers if we vanish.
 
     A connection has one will, so each flag has a connection. Its id is the same every time, so
-    that the broker ends a dead session, and sends its will, before the new one speaks.
+    that the broker ends a dead session, and sends its will, before the new one speaks. `greet`
+    is called at each connection, before the flag is raised.
     """
 
     def __init__(
@@ -67,7 +70,9 @@ class Flag:
         topic: str,
         words: tuple[str, str],  # lowered, raised
         report: Callable[[str], None] = lambda _: None,
+        greet: Callable[[], None] = lambda: None,
     ) -> None:
+        self._greet = greet
         self._broker, self._topic, self._words, self._report = broker, topic, words, report
         self._is_raised, self._refusals, self._was_connected = False, 0, False
         paho = require("paho.mqtt.client")
@@ -112,6 +117,7 @@ class Flag:
             self._log_in()
             self._report(f"refusing us ({reason}); retrying")
         else:
+            self._greet()
             self._publish()
             self._report("connected")
 
@@ -130,7 +136,7 @@ class Mqtt(Output):
         self._broker, self._identity = broker, identity
         self._state = ""
         self._sensors: dict[str, Flag] = {}
-        self._healths: dict[Feed, tuple[Health, float]] = {}  # as last published, and when
+        self._healths = WeakKeyDictionary[Feed, tuple[Health, float]]()  # as published, and when
         self._receipts: deque[Any] = deque()  # of events
         self.dropped = 0
         self._queue_is_full = require("paho.mqtt.client").MQTT_ERR_QUEUE_SIZE
@@ -139,12 +145,12 @@ class Mqtt(Output):
         self._availability.set(True)
 
     def topic_of(self, feed: Feed) -> str:
-        return self._broker.topic
+        return "/".join([self._broker.topic, *[slug(feed.camera)] * bool(feed.camera)])
 
     def event(self, feed: Feed, record: dict[str, Any]) -> None:
         while self._receipts and self._receipts[0].is_published():
             self._receipts.popleft()
-        sent = self._publish(f"{self.topic_of(feed)}/events", record, qos=1)
+        sent = self._publish(f"{self._broker.topic}/events", record, qos=1)
         if sent.rc == self._queue_is_full:
             self.dropped += 1
             self._report(f"{QUEUED_MESSAGES} messages behind; newer events are dropped")
@@ -152,7 +158,7 @@ class Mqtt(Output):
             self._receipts.append(_receipt(sent))
 
     def health(self, feed: Feed, health: Health) -> None:
-        for status in health.sensors:
+        for status in (x for x in health.sensors if feed.leads and x.sensor != MODEL):
             topic = f"{self.topic_of(feed)}/{status.sensor}"
             if topic not in self._sensors:
                 self._sensors[topic] = Flag(self._broker, self._identity, topic, ("down", "up"))
@@ -160,9 +166,10 @@ class Mqtt(Output):
         last, when = self._healths.get(feed, (None, -math.inf))
         if health != last or time.monotonic() - when > HEALTH_INTERVAL:
             self._healths[feed] = health, time.monotonic()
-            record = {"input": feed.live.name} | health.to_dict()
-            self._publish(f"{self.topic_of(feed)}/health", record, qos=0)
-            self._availability.set(not any(x.stalled for x, _ in self._healths.values()))
+            self._publish(f"{self.topic_of(feed)}/health", feed.origin | health.to_dict(), qos=0)
+
+    def review(self, feeds: Sequence[Feed]) -> None:
+        self._availability.set(not (feeds and all(feed.health.stalled for feed in feeds)))
 
     def close(self) -> None:
         deadline = time.monotonic() + FAREWELL

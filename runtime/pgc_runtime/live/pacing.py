@@ -14,6 +14,7 @@ PAUSES_HELD = 3  # the longest that a packet waits, in such pauses
 FADING = 0.9  # of the longest pause, at each shorter one
 CATCHING_UP = 1.02  # a live stream's speed, so that delay drains away and no clock's drift adds any
 MOST_PACKETS, MOST_BYTES = 4000, 32e6  # read ahead
+LAG = 0.5  # seconds that a consumer may fall behind before it is sent on to a key frame
 POLL = 0.05  # seconds
 
 
@@ -21,6 +22,7 @@ class Timed(NamedTuple):
     track: int
     time: float
     size: int
+    is_key_frame: bool = False  # so the earlier packets of its track can be passed over
 
 
 class _Held(NamedTuple):
@@ -62,7 +64,7 @@ class Schedule:
         return self._count
 
     def take(self, now: float) -> tuple[int | None, float]:
-        """Return the packet that is due, or else None and the seconds until one is."""
+        """Return the packet that is due, or None, and the seconds until then: 0 or less if due."""
         heads = [track[0] for track in self._tracks.values() if track]
         if not heads:
             return None, math.inf
@@ -73,19 +75,24 @@ class Schedule:
             self._origin = max(self._origin, first.arrival - place)
         if self._is_overdue(first):
             self._origin = min(self._origin, now - place)
-        elif self._origin + place > now:
-            return None, self._origin + place - now
+            due = min(first.arrival + PAUSES_HELD * self.pause, now)
+        elif (due := self._origin + place) > now:
+            return None, due - now
         self._tracks[first.timed.track].popleft()
         self._held, self._bytes = self._held - 1, self._bytes - first.timed.size
         self._reached = max(self._reached, place)
-        return first.number, 0.0
+        return first.number, due - now
 
     def _is_overdue(self, held: _Held) -> bool:
         return not self.is_recorded and self._newest - held.arrival >= PAUSES_HELD * self.pause
 
 
 class Pacer(Generic[Item]):
-    """Reads `packets` ahead on a thread, and yields each when it is due. Close it after use."""
+    """Reads `packets` ahead on a thread, and yields each when it is due. Close it after use.
+
+    Each comes with its delay. A consumer that cannot keep up skips to the newest key frame, so it
+    is never behind by much more than the time between two of those.
+    """
 
     def __init__(
         self,
@@ -94,26 +101,40 @@ class Pacer(Generic[Item]):
         is_wanted: Callable[[], bool],
     ) -> None:
         self._schedule, self._is_wanted = schedule, is_wanted
-        self._packets: dict[int, Item] = {}
+        self._packets: dict[int, tuple[Timed, Item]] = {}
+        self._due: deque[tuple[float, Timed, Item]] = deque()  # and since when
         self._changed = threading.Condition()
         self._has_ended = self._is_closed = False
         self._error: Exception | None = None
         self._reader = threading.Thread(target=self._read, args=[packets], daemon=True)
         self._reader.start()
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[tuple[Item, float]]:
         while self._is_wanted():
             with self._changed:
-                number, wait = self._schedule.take(time.monotonic())
-                if number is None:
+                now = time.monotonic()
+                wait = self._gather(now)
+                if not self._due:
                     if self._has_ended and not self._packets:
                         break
                     self._changed.wait(min(wait, POLL))
                     continue
-                packet = self._packets.pop(number)
-            yield packet
+            due, _, packet = self._due.popleft()
+            yield packet, now - due
         if self._error:
             raise self._error
+
+    def _gather(self, now: float) -> float:
+        """Take all that is due, and return the seconds until more is."""
+        while len(self._due) < MOST_PACKETS:
+            number, wait = self._schedule.take(now)
+            if number is None:
+                return wait
+            timed, packet = self._packets.pop(number)
+            if timed.is_key_frame and self._due and now - self._due[0][0] > LAG:
+                self._due = deque(x for x in self._due if x[1].track != timed.track)
+            self._due.append((now + wait, timed, packet))
+        return 0.0
 
     def close(self) -> None:
         """Wait for the read in hand, under which its container must not be closed."""
@@ -124,7 +145,7 @@ class Pacer(Generic[Item]):
         try:
             for timed, packet in packets:
                 with self._changed:
-                    self._packets[self._schedule.add(timed, time.monotonic())] = packet
+                    self._packets[self._schedule.add(timed, time.monotonic())] = timed, packet
                     self._changed.notify()
                 while self._schedule.is_full and not self._is_closed:
                     time.sleep(POLL)

@@ -39,6 +39,11 @@ def concealed(address: str) -> str:
     return redacted(address)
 
 
+def conceal_word(secret: str) -> None:
+    """Remember a secret that no pattern finds, such as a key that is part of a URL's path."""
+    _remember({secret: "***"})
+
+
 def redacted(text: str) -> str:
     for secret, mask in _masks.items():
         text = text.replace(secret, mask)

@@ -35,6 +35,10 @@ class Sensor(ABC):
     def refuse(self, since: float, reason: str) -> None:
         self._refusal = self._refusal[0] if self._refusal else since, reason
 
+    @property
+    def is_refused(self) -> bool:
+        return self._refusal is not None
+
     def accept(self) -> None:
         self._refusal = None
 
@@ -65,6 +69,7 @@ class Sensor(ABC):
 class Sight:
     picture: Picture
     arrival: float
+    delay: float
 
 
 class CameraSensor(Sensor):
@@ -74,7 +79,7 @@ class CameraSensor(Sensor):
         super().__init__(source)
         self.dropped = 0
         self.seen: Sight | None = None  # the last picture taken, if it is of use
-        self._slot, self._taken = slot, 0
+        self._slot, self._taken = slot, slot.newest.number - 1 if slot.newest else 0
         self._changed: Sight | None = None  # the last that differed from the one before
         self._is_frozen = False
 
@@ -92,7 +97,7 @@ class CameraSensor(Sensor):
         self.dropped += shot.number - self._taken - 1
         self._taken, self.seen = shot.number, None
         try:
-            sight = Sight(shot.develop(), shot.arrival)
+            sight = Sight(shot.picture, shot.arrival, shot.delay)
         except Exception as error:  # whatever a converter raises, the next picture may be sound
             return self.refuse(shot.arrival, cause_of(error))
         if self._changed is None or not same(self._changed.picture, sight.picture):

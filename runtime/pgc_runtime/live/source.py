@@ -47,8 +47,11 @@ class Source(ABC):
     def reopen(self) -> None:
         self._is_stale = True
 
-    def stop(self) -> None:
+    def begin_stopping(self) -> None:
         self._stopping.set()
+
+    def stop(self) -> None:
+        self.begin_stopping()
         if self._thread.is_alive():
             self._thread.join(STALL)
 
@@ -59,9 +62,9 @@ class Source(ABC):
     def _is_wanted(self) -> bool:
         return not (self._stopping.is_set() or self._is_stale)
 
-    def _see(self, develop: Callable[[], Picture]) -> None:
+    def _see(self, develop: Callable[[], Picture], delay: float = 0.0) -> None:
         assert self.pictures
-        self.pictures.put(develop)
+        self.pictures.put(develop, delay)
         self.faults.pop(CAMERA, None)
         self._announce()
 

@@ -94,9 +94,9 @@ class Stream(Source):
         pause = USUAL_SEGMENT if container.format.name in SEGMENTED else PAUSE
         schedule = Schedule(self._is_recording, pause)
         with closing(Pacer(self._timed(timeline), schedule, self._is_wanted)) as packets:
-            for packet in packets:
+            for packet, delay in packets:
                 self.usual_pause = schedule.pause
-                self._hand_over(timeline.decode(packet))
+                self._hand_over(timeline.decode(packet), delay)
                 self._played = max(self._played, _seconds(packet))
         self._hand_over(timeline.flush())
 
@@ -104,12 +104,13 @@ class Stream(Source):
         played = self._played if self._is_recording else -math.inf
         for packet in timeline.packets():
             if (seconds := _seconds(packet)) > played:
-                yield Timed(packet.stream_index, seconds, packet.size), packet
+                is_key_frame = packet.is_keyframe and packet.stream.type == "video"
+                yield Timed(packet.stream_index, seconds, packet.size, is_key_frame), packet
 
-    def _hand_over(self, items: Iterable[Seen | Heard]) -> None:
+    def _hand_over(self, items: Iterable[Seen | Heard], delay: float = 0.0) -> None:
         for item in items:
             if isinstance(item, Seen):
-                self._see(item.picture)
+                self._see(item.picture, delay)
             elif self.sound:
                 if item.lost:
                     self.sound.skip(item.lost)

@@ -2,10 +2,10 @@
 
 import os
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 
-from pgc_runtime.live.health import Health
-from pgc_runtime.live.service import Feed, Output
+from pgc_runtime.live.feed import Feed, Output
 
 
 class Systemd(Output):
@@ -14,14 +14,13 @@ class Systemd(Output):
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._healths: dict[Feed, Health] = {}
         self._notify("READY=1")
 
-    def health(self, feed: Feed, health: Health) -> None:
-        self._healths[feed] = health
-        healths = self._healths.values()
-        if not any(x.stalled for x in healths):
-            status = ". ".join(str(sensor) for x in healths for sensor in x.sensors)
+    def review(self, feeds: Sequence[Feed]) -> None:
+        if self._address and not any(feed.health.stalled for feed in feeds):
+            statuses = [(x, feed) for feed in feeds if feed.leads for x in feed.health.sensors]
+            statuses.sort(key=lambda pair: pair[0].up)
+            status = ". ".join(feed.about(str(x)) for x, feed in statuses)
             self._notify(f"WATCHDOG=1\nSTATUS={' '.join(status.split())[:1000]}")
 
     def close(self) -> None:

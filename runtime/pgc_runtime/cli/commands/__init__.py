@@ -8,7 +8,9 @@ import click
 
 bundle_argument = click.argument("bundle", type=click.Path(path_type=Path))
 device_option = click.option(
-    "--device", help="cpu, cuda or tensorrt.  [default: the bundle's target]"
+    "--device",
+    help="cpu, cuda, tensorrt, openvino, openvino:GPU or triton://HOST:PORT.  "
+    "[default: the bundle's target]",
 )
 threads_option = click.option(
     "--threads", type=click.IntRange(min=1), help="CPU threads.  [default: every core]"
@@ -28,6 +30,13 @@ arrays_option = click.option(
 )
 format_option = click.option(
     "--format", "form", type=click.Choice(["text", "jsonl"]), default="text", show_default=True
+)
+results_format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "jsonl", "csv"], case_sensitive=False),
+    default="text",
+    show_default=True,
 )
 
 

@@ -1,4 +1,4 @@
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,8 @@ from click.core import ParameterSource
 from pgc_runtime.cli.commands import (
     bundle_argument,
     classifier_options,
-    format_option,
     picture_options,
+    results_format_option,
 )
 from pgc_runtime.cli.streams import wait_for_reader
 from pgc_runtime.cli.terminal import note, on_stop_signals, plain_errors
@@ -17,14 +17,14 @@ from pgc_runtime.progress import progress
 
 SECONDS = click.FloatRange(0.001, 86_400)
 SHARE = click.FloatRange(0, 1)
+FOR_EVENTS = ("threshold", "hysteresis", "hold", "only")
+FOR_LIVE = ("resolution", "audio_hop", "mqtt", "discovery", "preview", "save_every")
+FOR_CLASSIFIER = ("method", "device", "threads", "arrays", "views", "region", "state")
 
 
-def picture_size(
-    _context: click.Context, _parameter: click.Parameter, text: str
-) -> tuple[int, int]:
-    if not (size := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", text)):
-        raise click.BadParameter("give a width and a height, such as 1920x1080")
-    return int(size[1]), int(size[2])
+class Address(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]  # a pipeline or a password may hold spaces
 
 
 @click.command(context_settings={"show_default": True})
@@ -40,23 +40,26 @@ def picture_size(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Resume what was learned from this file, and save it there.",
 )
-@format_option
+@results_format_option
 @click.option(
     "--camera",
+    type=Address(),
+    multiple=True,
     envvar="PGC_CAMERA",
     show_envvar=True,
-    help="Live: a number, a device, a GStreamer pipeline, a URL or a file to replay.",
+    help="Live: a number, a device, a GStreamer pipeline, a URL or a file; repeat it.",
 )
 @click.option(
     "--microphone",
+    type=Address(),
+    multiple=True,
     envvar="PGC_MICROPHONE",
     show_envvar=True,
-    help="Live: default, a number, part of a name, a URL or a file.",
+    help="Live: default, a number, part of a name, a URL or a file; one for each camera.",
 )
 @click.option(
     "--resolution",
     default="1280x720",
-    callback=picture_size,
     metavar="WxH",
     help="Live: the size to ask of a local camera.",
 )
@@ -65,19 +68,19 @@ def picture_size(
     type=SECONDS,
     help="Live: seconds between windows of sound.  [default: 0.25 to 1, by the model's window]",
 )
-@click.option("--events", is_flag=True, help="Live: print only when a label starts or ends.")
+@click.option("--events", is_flag=True, help="Print only events: when each label starts and ends.")
 @click.option(
-    "--threshold", type=SHARE, default=0.8, help="Live: the score at which a label starts."
+    "--threshold", type=SHARE, default=0.8, help="Events: the score at which a label starts."
 )
-@click.option("--hysteresis", type=SHARE, default=0.3, help="Live: how far below that it ends.")
+@click.option("--hysteresis", type=SHARE, default=0.3, help="Events: how far below that it ends.")
 @click.option(
     "--hold",
     type=click.FloatRange(min=0),
     default=0.5,
-    help="Live: seconds that a change must last.",
+    help="Events: seconds that a change must last.",
 )
 @click.option(
-    "--only", multiple=True, metavar="LABEL", help="Live: events for this label only; repeat it."
+    "--only", multiple=True, metavar="LABEL", help="Events: for this label only; repeat it."
 )
 @click.option(
     "--mqtt",
@@ -85,6 +88,11 @@ def picture_size(
     show_envvar=True,
     metavar="URL",
     help="Live: send events to mqtt[s]://USER:PASSWORD@HOST/TOPIC.",
+)
+@click.option(
+    "--discovery/--no-discovery",
+    default=True,
+    help="Live: with --mqtt, send Home Assistant the cameras, and a snapshot of each event.",
 )
 @click.option(
     "--preview",
@@ -99,57 +107,79 @@ def picture_size(
     help="Live: seconds between saves.  [default: by the state's size]",
 )
 @plain_errors
-def run(
-    bundle: Path, inputs: tuple[str, ...], hop: float | None, form: str, **options: Any
-) -> None:
+def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     """Classify videos, sound files, pictures and folders, or live sensors, and calibrate."""
-    from dataclasses import fields
-
     from pgc_core import InputError
-    from pgc_runtime.cli.serving import LiveSettings, serve
     from pgc_runtime.live.addresses import is_url
 
-    live = {field.name: options.pop(field.name) for field in fields(LiveSettings)}
     source_of = click.get_current_context().get_parameter_source
-    typed = [name for name in live if source_of(name) == ParameterSource.COMMANDLINE]
-    if inputs:  # they take the place of sensors that only the environment names
-        live |= {sensor: None for sensor in ("camera", "microphone") if sensor not in typed}
-    if len(inputs) == 1 and is_url(inputs[0]) and live["camera"] is None:
-        live["camera"], inputs = inputs[0], ()
-    is_live = live["camera"] is not None or live["microphone"] is not None
-    if is_live == bool(inputs) or any(map(is_url, inputs)):
-        raise InputError("give files to classify, or else one URL, a --camera or a --microphone")
-    if is_live:
-        return serve(bundle, LiveSettings(**live), hop or 0.0, form == "jsonl", **options)
-    if typed:
-        raise InputError(
-            f"--{typed[0].replace('_', '-')} is for live runs; replay a file with --camera FILE"
-        )
-    _run_files(bundle, [Path(name) for name in inputs], hop or 1.0, form, options)
+    typed = [name for name in flags if source_of(name) == ParameterSource.COMMANDLINE]
+    # Inputs take the place of sensors that only the environment names.
+    cameras, microphones = (
+        flags[sensor] if sensor in typed or not inputs else ()
+        for sensor in ("camera", "microphone")
+    )
+    if not cameras and all(map(is_url, inputs)):
+        cameras, inputs = inputs, ()
+    if bool(cameras or microphones) == bool(inputs) or any(map(is_url, inputs)):
+        raise InputError("give files to classify, or else URLs, a --camera or a --microphone")
+    if not inputs:
+        from pgc_runtime.cli.live_flags import site_of
+        from pgc_runtime.cli.serving import serve
+
+        return serve(site_of(bundle, cameras, microphones, flags), form, flags["events"])
+    for name in typed:
+        flag = f"--{name.replace('_', '-')}"
+        if name in FOR_LIVE:
+            raise InputError(f"{flag} is for live runs; replay a file with --camera FILE")
+        if name in FOR_EVENTS and not flags["events"]:
+            raise InputError(f"{flag} is for events; add --events")
+    _run_files(bundle, [Path(name) for name in inputs], form, flags)
 
 
-def _run_files(
-    bundle: Path, inputs: list[Path], hop: float, form: str, options: dict[str, Any]
-) -> None:
+def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any]) -> None:
     from pgc_core import InputError
-    from pgc_runtime.cli.printing import JsonLines, Table
+    from pgc_runtime.cli.printing import event_printer, result_printer
     from pgc_runtime.inference.classifier import Classifier
     from pgc_runtime.inference.files import classify_files
+    from pgc_runtime.live.events import EventDetector
+    from pgc_runtime.live.spans import SpanFinder, usual_hop
     from pgc_runtime.media import find_media
 
     files = [file for path in inputs for file in find_media(path)]
     signals: list[int] = []
-    failed = False
-    classifier = Classifier(bundle, **options)
-    with on_stop_signals(signals.append), classifier:
-        show = JsonLines() if form == "jsonl" else Table(classifier.labels)
-        listed = progress(files, "Classifying", beside_results=True)
+    failed, finder = False, None
+    classifier = Classifier(bundle, **{name: flags[name] for name in FOR_CLASSIFIER})
+    model = classifier.model
+    hop = flags["hop"] or (usual_hop(model.network) if flags["events"] else 1.0)
+    if flags["events"]:
+        try:
+            detector = EventDetector(classifier.labels, *(flags[name] for name in FOR_EVENTS))
+        except InputError:
+            classifier.close(save=False)
+            raise
+        finder = SpanFinder(detector, hop)
+
+    def stop(number: int) -> None:
+        signals.append(number)
+        model.patience = 0  # for a lost server
+
+    with on_stop_signals(stop), classifier:
+        printer = (event_printer if finder else result_printer)(form, classifier.labels, files)
+
+        def show(rows: Iterable[Any]) -> None:
+            for row in rows:
+                if wait_for_reader(lambda: bool(signals)):
+                    printer(row)
+
+        listed = progress(files, "Classifying", beside_results=not finder)
         for outcome in classify_files(classifier, listed, hop):
             if isinstance(outcome, InputError):
                 note(f"Error: {outcome}")
                 failed = True
-            elif wait_for_reader(lambda: bool(signals)):
-                show(*outcome)
+            else:
+                show(finder.add(*outcome) if finder else [outcome])
             if signals:
-                raise SystemExit(128 + signals[0])
-    raise SystemExit(int(failed))
+                break
+        show(finder.finish() if finder else ())
+    raise SystemExit(128 + signals[0] if signals else int(failed))

@@ -1,0 +1,140 @@
+// The live cameras. Each thing shows its age, and what is no longer live turns grey.
+const POLL = 200;  // milliseconds
+const LATE = 2;  // seconds
+let asked = performance.now(), refused = false;
+
+// Only the pictures that are on the screen are asked for.
+const onScreen = new IntersectionObserver(entries =>
+  entries.forEach(entry => entry.target.isOnScreen = entry.isIntersecting));
+
+function bars(section, pairs) {
+  section.hidden = !pairs.length;
+  section.lastElementChild.replaceChildren(...pairs.map(([name, share]) => {
+    const row = element("div", "row", element("span", "", name), element("span", "", percent(share)));
+    row.style.setProperty("--share", `${100 * share}%`);
+    return row;
+  }));
+}
+
+function makeRow() {
+  const row = cloned("#feed-row");
+  $(".correct", row).onclick = orToast(() => openTeaching(post("hold-live", { feed: row.feed.key })));
+  $(".watch", row).onclick = orToast(() => openWatching(row.feed));
+  $(".edit", row).onclick = orToast(() => openDrawing(row.feed, row.feed));
+  return row;
+}
+
+function showRow(row, feed, isAlone) {
+  row.feed = feed;
+  Object.assign($("h3", row), { textContent: feed.zone ?? "Whole picture", hidden: isAlone && !feed.zone });
+  const label = feed.active[0] ?? feed.label, score = feed.calibrated?.find(([x]) => x === label)?.[1] ?? 0;
+  $(".answer", row).replaceChildren(...feed.label === undefined ? [element("span", "quiet", "No answer")] : [
+    element("span", "name", label), element("span", "quiet", percent(score)),
+    ...feed.active.length ? [element("span", "tag event", "Event")] : []]);
+  $(".correct", row).disabled = feed.label === undefined;
+  $(".correct", row).ariaLabel = `Teach ${titleOf(feed)}`;
+  $(".edit", row).hidden = !feed.is_drawn;
+  const shares = Object.entries(feed.reliability ?? {});
+  bars($(".calibrated", row), feed.calibrated ?? []);
+  bars($(".frozen", row), feed.frozen ?? []);
+  bars($(".reliability", row), shares.length > 1 ? shares : []);
+  $(".source", row).textContent = [feed.input, ...feed.label === undefined ? [] : [
+    ...feed.crop ? [`${feed.dropped_frames} frames passed over`] : [],
+    ...feed.has_sound ? [`${feed.lost_samples} samples lost`] : []]].join(" · ");
+}
+
+function makeCard() {
+  const card = cloned("#camera-card");
+  $(".add-zone", card).onclick = orToast(() => openDrawing(card.feeds[0]));
+  onScreen.observe(card);
+  return card;
+}
+
+function showCard(card, own) {
+  const [lead] = card.feeds = own;
+  $("h2", card).textContent = lead.camera ?? lead.input;
+  for (const [name, isThere] of [["picture", lead.crop], ["spectrogram", lead.has_sound]]) {
+    const part = $(`.${name}`, card);
+    part.hidden = !isThere;
+    if (!lead[name]) continue;
+    $("img", part).src = lead[name];
+    part.taken = asked - 1000 * (lead.health.result_age + lead[name === "picture" ? "picture_age" : "sound_age"]);
+    card.shown = lead.utc;
+  }
+  $(".view", card).style.setProperty("--aspect", lead.aspect ?? 1);
+  place($(".crop", card), own.length === 1 && lead.crop || [0, 0, 1, 1]);
+  reconcile($(".boxes", card), own.filter(feed => feed.zone && feed.crop), feed => feed.key,
+    feed => element("div", "box", element("span", "", feed.zone)),
+    (box, feed) => { place(box, feed.crop); box.classList.toggle("active", feed.active.length > 0); });
+  reconcile($(".feeds", card), own, feed => feed.key, makeRow, (row, feed) => showRow(row, feed, own.length === 1));
+  $(".add-zone", card).hidden = !lead.crop;
+}
+
+// `waited` is the age of the answer itself, which grows here when no other comes.
+function showAges(card, waited) {
+  const [lead] = card.feeds, { sensors, stalled, rate, result_age } = lead.health, unknown = waited > LATE;
+  const age = result_age + waited, old = unknown || stalled || age > LATE + (rate ? Math.min(2 / rate, 30) : 0);
+  card.classList.toggle("old", old);
+  for (const part of card.querySelectorAll(".picture, .spectrogram"))
+    $(".age", part).textContent = part.taken ? `${duration((performance.now() - part.taken) / 1000)} old` : "";
+
+  const down = (name, { reason, age }) =>
+    `${name} is down (${reason})${age === null ? "" : `; last data ${duration(age + waited)} ago`}`;
+  const lines = Object.entries(sensors).map(([name, sensor]) =>
+    unknown ? [`The ${name}'s state is unknown`, "down"]
+      : sensor.up ? [`The ${name} is up`, ""] : [down(`The ${name}`, sensor), "down"]);
+  for (const { zone, health } of unknown ? [] : card.feeds.slice(1))
+    for (const [name, sensor] of Object.entries(health.sensors))
+      if (!sensor.up && sensors[name]?.up !== false) lines.push([down(`In ${zone}, the ${name}`, sensor), "down"]);
+  if (result_age === null) lines.push(["No results yet", ""]);
+  else if (old || lead.label === undefined)
+    lines.push([`${stalled ? "The loop is stuck. " : ""}No result for ${duration(age)}`, "down"]);
+  else lines.push([`${rate.toFixed(1)} frames a second`, ""]);
+  $(".status", card).replaceChildren(...lines.map(([text, kind]) => element("span", kind, text)));
+
+  const isFaulty = lines.some(([, kind]) => kind), isLive = !old && lead.label !== undefined;
+  const badge = isLive ? (isFaulty ? "Partly down" : "Live") : unknown ? "Unknown" : isFaulty ? "Down" : "Opening";
+  Object.assign($(".badge", card), { textContent: badge, className: `badge ${isFaulty ? "bad" : ""}` });
+}
+
+function tick() {
+  const waited = (performance.now() - asked) / 1000, link = $("#link");
+  const words = refused
+    ? "Not live: the token is no longer valid. Open the address that pgc printed."
+    : "Not live: pgc does not answer.";
+  link.hidden = !refused && waited <= LATE;
+  if (link.textContent !== words) link.textContent = words;
+  for (const card of $("#camera-grid").children) showAges(card, waited);
+}
+
+function showSite(now) {
+  const cameras = new Map();
+  for (const feed of feeds = now.feeds) cameras.set(feed.camera_key, [...cameras.get(feed.camera_key) ?? [], feed]);
+  reconcile($("#camera-grid"), [...cameras.values()], own => own[0].camera_key, makeCard, showCard);
+  reconcile($("#waiting"), Object.entries(now.waiting), String,
+    ([name, why]) => element("p", "empty down", `${name || "The camera"} has not opened: ${why}`));
+  Object.assign($("#doubt-count"), { hidden: !now.doubts, textContent: now.doubts });
+  Object.assign($("#read-only"), {
+    hidden: !now.read_only, textContent: now.read_only && `Corrections are off. ${sentence(now.read_only)}` });
+  document.body.classList.toggle("read-only", Boolean(now.read_only));
+  refreshList(`${now.revision} ${tab === "doubts" && now.doubts > 0}`);
+}
+
+async function refresh() {
+  const sent = performance.now();
+  try {
+    if (document.hidden) return;
+    const cards = [...$("#camera-grid").children].filter(card => card.isOnScreen);
+    const shown = JSON.stringify(Object.fromEntries(cards.map(card => [card.feeds[0].key, card.shown ?? ""])));
+    const now = await get("now", { shown });
+    [asked, refused] = [sent, false];
+    showSite(now);
+    tick();
+  } catch (error) {  // the ages tell
+    refused = error.status === 403;
+  } finally {
+    setTimeout(refresh, POLL);
+  }
+}
+refresh();
+setInterval(tick, POLL);

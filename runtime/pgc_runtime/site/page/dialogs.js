@@ -1,0 +1,148 @@
+// Saying what a frame is, drawing a zone, and choosing the labels that raise events.
+const CHOICES = 10, LISTED = 200;
+
+for (const dialog of document.querySelectorAll("dialog")) {
+  $(".close", dialog).onclick = () => dialog.close();
+  dialog.addEventListener("close", () => $("audio", dialog)?.pause());
+}
+
+function show(dialog, focused) {
+  $(".error", dialog).textContent = "";
+  dialog.showModal();
+  focused?.focus();
+}
+
+// Run one change at a time, and keep the dialog open with the reason if it fails.
+async function attempt(dialog, change) {
+  if (dialog.hasAttribute("aria-busy")) return false;
+  dialog.setAttribute("aria-busy", "true");
+  $(".error", dialog).textContent = "";
+  try {
+    await change();
+    return true;
+  } catch (error) {
+    if (dialog.open) Object.assign($(".error", dialog), { textContent: explained(error) }).scrollIntoView();
+    else toast(explained(error));
+    return false;
+  } finally {
+    dialog.removeAttribute("aria-busy");
+  }
+}
+
+const forget = orToast(async (feed, { number, source, label }) => {
+  await post("forget", { feed, number, source });
+  toast(`Removed the example of “${label}”.`);
+});
+
+async function openTeaching(held) {
+  const dialog = $("#teach"), form = $("form", dialog), caption = await held;
+  const { labels } = await get("labels", { feed: caption.feed });
+  const teach = label => attempt(dialog, async () => {
+    const now = await post("teach", { id: caption.id, label, events: form.events.checked });
+    const doubt = now.label === now.example.label ? ""
+      : ` The model still says “${now.label}”: look under Examples for one that disagrees.`;
+    dialog.close();
+    toast(`Saved as “${now.example.label}”.${doubt}`, button("Undo", () => forget(caption.feed, now.example)));
+  });
+
+  const still = $(".still", dialog);
+  still.replaceChildren(...caption.crop ? [viewOf(caption)] : []);
+  if (caption.has_sound) {
+    const audio = dialog.audio ??= Object.assign(new Audio(), { controls: true });
+    still.append(audio);
+    load(audio, caption).catch(() => audio.remove());
+  }
+  $(".about", dialog).textContent = `${titleOfKey(caption.feed)}, ${moment(caption.time)}`;
+  const scores = new Map(caption.answers), known = new Set(labels);
+  // Taught labels come last in the list, and are the likeliest to be wanted again.
+  const offered = [...new Set([...scores.keys(), ...labels.slice(-CHOICES).reverse()])].filter(x => known.has(x));
+  $(".choices", dialog).replaceChildren(...offered.slice(0, CHOICES).map(label => {
+    const choice = button(label, () => teach(label));
+    if (scores.has(label)) choice.append(" ", element("span", "quiet", percent(scores.get(label))));
+    return choice;
+  }));
+  const lowered = new Set(labels.map(x => x.toLowerCase()));
+  form.reset();
+  (form.oninput = () => {
+    const typed = form.label.value.trim().toLowerCase(), like = labels.filter(x => x.toLowerCase().includes(typed));
+    $(".check", form).hidden = !typed || lowered.has(typed);
+    $("datalist", form).replaceChildren(...like.slice(0, LISTED).map(x => new Option("", x)));
+  })();
+  form.onsubmit = event => { event.preventDefault(); teach(form.label.value); };
+  show(dialog, $(".choices button", dialog));
+}
+
+// `zone` is the drawn feed to move or remove, if there is one.
+async function openDrawing(feed, zone) {
+  const dialog = $("#draw"), form = $("form", dialog);
+  const caption = await post("hold-live", { feed: feed.key }).catch(error => { if (!zone) throw error; });
+  const view = caption?.crop ? viewOf(caption) : element("div", "view", element("div", "crop"));
+  const edges = ["left", "top", "width", "height"].map(name => form.elements[name]);
+  const region = () => {
+    const [left, top, width, height] = edges.map(input => +input.value);
+    return [left, top, Math.min(width, 100 - left), Math.min(height, 100 - top)].map(x => x / 100);
+  };
+  const redraw = form.oninput = () => place($(".crop", view), region());
+  const setEdges = values => { values.forEach((x, index) => edges[index].value = Math.round(x)); redraw(); };
+
+  const pointOf = event => {
+    const { left, top, width, height } = view.getBoundingClientRect();
+    return [(event.clientX - left) / width, (event.clientY - top) / height]
+      .map(share => Math.round(100 * Math.min(Math.max(share, 0), 1)));
+  };
+  view.onpointerdown = down => {
+    const [x, y] = pointOf(down);
+    view.setPointerCapture(down.pointerId);
+    view.onpointermove = move => {
+      const [toX, toY] = pointOf(move);
+      setEdges([Math.min(x, toX), Math.min(y, toY), Math.abs(toX - x), Math.abs(toY - y)]);
+    };
+    view.onlostpointercapture = () => view.onpointermove = null;
+  };
+
+  $("h2", dialog).textContent = zone ? "Edit the zone" : "Draw a zone";
+  $(".still", dialog).replaceChildren(view);
+  setEdges(zone?.region?.map(share => 100 * share) ?? [25, 25, 50, 50]);
+  Object.assign(form.zone, { value: zone?.zone ?? "", readOnly: Boolean(zone) });
+  form.onsubmit = event => {
+    event.preventDefault();
+    attempt(dialog, async () => {
+      await post("draw", { feed: feed.key, name: form.zone.value, region: region(), is_new: !zone });
+      dialog.close();
+      toast(`Saved the zone “${form.zone.value.trim()}”.`);
+    });
+  };
+  Object.assign($(".erase", form), { hidden: !zone, onclick: () => {
+    if (confirm(`Remove the zone “${zone.zone}”, with its examples and events?`))
+      attempt(dialog, async () => {
+        await post("erase", { feed: zone.key });
+        dialog.close();
+        toast(`Removed the zone “${zone.zone}”.`);
+      });
+  } });
+  show(dialog);
+}
+
+async function openWatching(feed) {
+  const dialog = $("#watch"), search = $("input[type=search]", dialog), about = $(".about", dialog);
+  const { labels, watched } = await get("labels", { feed: feed.key }), chosen = new Set(watched);
+  const check = label => {
+    const box = Object.assign(element("input"), { type: "checkbox", checked: chosen.has(label) });
+    box.onchange = async () => {
+      const events = box.checked;
+      if (await attempt(dialog, () => post("watch", { feed: feed.key, label, events }))) {
+        events ? chosen.add(label) : chosen.delete(label);
+        about.textContent = `Saved: “${label}” raises ${events ? "" : "no "}events.`;
+      }
+      box.checked = chosen.has(label);
+    };
+    return element("label", "check", box, label);
+  };
+  about.textContent = `${titleOf(feed)}. Leave out the label of the empty scene.`;
+  Object.assign(search, { value: "", hidden: labels.length <= CHOICES });
+  (search.oninput = () => {
+    const like = labels.filter(x => x.toLowerCase().includes(search.value.toLowerCase()));
+    $(".checks", dialog).replaceChildren(...like.slice(0, LISTED).map(check));
+  })();
+  show(dialog, $(".checks input", dialog));
+}

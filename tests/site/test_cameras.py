@@ -1,0 +1,211 @@
+"""Many cameras in one process."""
+
+import json
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from clips import edit_manifest, invoke, write_clip
+from pgc_core import load_calibrator
+from pgc_runtime.cli.main import main
+from pgc_runtime.extras import ServerLostError
+from pgc_runtime.inference.model import Model
+from pgc_runtime.live import loop
+from pgc_runtime.live.feed import Output
+from pgc_runtime.live.pacing import Pacer, Schedule, Timed
+from pgc_runtime.live.service import Service
+from pgc_runtime.site import cameras as cameras_module
+from pgc_runtime.site.cameras import Cameras
+from pgc_runtime.site.file import read_site
+from servers import wait_for
+
+
+class Tally(Output):
+    def __init__(self):
+        self.order, self.events = [], []
+
+    def result(self, feed, result):
+        self.order.append(feed.key)
+
+    def event(self, feed, record):
+        self.events.append((feed.key, record["event"], record["label"]))
+
+    def await_results(self, *keys, count=3):
+        start = len(self.order)
+        wait_for(lambda: all(self.order[start:].count(key) >= count for key in keys))
+
+
+@contextmanager
+def running(path, prepare=lambda cameras: None):
+    service = Service(outputs=[tally := Tally()])
+    with Cameras(read_site(path), service) as cameras:
+        prepare(cameras)
+        runner = threading.Thread(target=service.run)
+        runner.start()
+        try:
+            yield cameras.zones.__getitem__, tally, cameras
+        finally:
+            service.stop()
+            runner.join()
+
+
+def tables(**sources):
+    return "".join(f'[cameras.{name}]\nsource = "{path}"\n' for name, path in sources.items())
+
+
+def test_each_camera_flag_is_run_and_finds_its_state_in_any_order(demo_bundle, digits, tmp_path):
+    paths = {}
+    for digit in "12":
+        (tmp_path / digit).mkdir()
+        pictures = [(x / 10, digits[digit].image) for x in range(15)]
+        paths[digit] = write_clip(tmp_path / digit / "door.mkv", pictures)
+    names = []
+    for order in ("12", "21"):
+        flags = [x for digit in order for x in ("--camera", paths[digit])]
+        flags += ["--state", tmp_path / "site.state", "--format", "jsonl"]
+        lines = map(json.loads, invoke(main, "run", demo_bundle, *flags).stdout.splitlines())
+        names.append({x["camera"]: x["label"] for x in lines})
+    assert names[0] == names[1]
+    assert sorted(names[0].values()) == ["1", "2"]
+    assert {x.name for x in tmp_path.glob("site*")} == {f"site.{x}.state" for x in names[0]}
+
+
+def test_zones_share_a_stream_and_label_lists_share_a_network(site_file, film, copied_bundle):
+    edit_manifest(copied_bundle, lambda fields: fields.update(labels=list("abcdefghij")))
+    path = site_file(
+        tables(yard=film("1"))
+        + f'bundle = "{copied_bundle}"\n'
+        + tables(door=film("12"))
+        + "whole_picture = false\n"
+        + "zones.left.region = [0, 0, 0.5, 1]\nzones.right.region = [64, 0, 64, 64]\n"
+    )
+    with running(path) as (zone, tally, _):
+        wanted = {("yard", "start", "b"), ("door/left", "start", "1"), ("door/right", "start", "2")}
+        wait_for(lambda: set(tally.events) == wanted)
+        lives = [zone(key).feed.live for key in ("yard", "door/left", "door/right")]
+        assert len({id(x.classifier.model.engine) for x in lives}) == 1
+        assert len({id(x.classifier.calibrator) for x in lives}) == 3
+        assert sum(x.name == lives[1].name for x in threading.enumerate()) == 1
+    assert load_calibrator(path.parent / "site-state/door.right.state").method == "pgc"
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_overload_is_shared_evenly_and_no_picture_waits(site_file, film, monkeypatch, batch):
+    sizes, step_all, encode = [], loop.step_all, Model.encode
+    monkeypatch.setattr(loop, "step_all", lambda x, y: sizes.append(len(x)) or step_all(x, y))
+    monkeypatch.setattr(Model, "encode", lambda *x: time.sleep(0.05 * len(x[1])) or encode(*x))
+    sources = {f"c{digit}": film(digit) for digit in "12"} | dict.fromkeys("abcdef", film("1"))
+
+    def widen(cameras):
+        cameras.zones["a"].camera.model.engine.batch = batch
+
+    with running(site_file(tables(**sources)), widen) as (zone, tally, _):
+        tally.await_results(*sources, count=1)
+        start = len(tally.order)
+        tally.await_results(*sources, count=5)
+        counts = Counter(tally.order[start:]).values()
+        assert max(counts) - min(counts) <= 2
+        assert [zone(key).feed.live.latest.label for key in ("c1", "c2")] == ["1", "2"]
+        assert min(zone(key).feed.live.latest.dropped_frames for key in sources) > 0
+    assert max(sizes, default=1) == batch
+
+
+def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
+    bad = {"absent": "/dev/video99", "mistyped": "rstp://127.0.0.1/x", "nan": film("2")}
+    text = (
+        tables(good=film("1"), twin=film("1"), **bad, small=film("1")) + "region = [0, 0, 999, 9]"
+    )
+    is_spoiled = threading.Event()
+
+    def spoil(cameras):
+        cameras.zones["good"].camera.model.engine.batch = 4
+        calibration = cameras.zones["nan"].feed.live.classifier.calibration
+        for name in ("step", "predict"):
+
+            def spoiled(views, *more, answer=getattr(calibration, name)):  # noqa: B008
+                factor = np.nan if is_spoiled.is_set() else 1
+                return answer({view: x * factor for view, x in views.items()}, *more)
+
+            setattr(calibration, name, spoiled)
+
+    with running(site_file(text), spoil) as (zone, tally, _):
+        tally.await_results("good", "nan")
+        is_spoiled.set()
+        for words in (
+            "absent: The camera is down (it cannot be opened",
+            "mistyped: Stopped: cannot read rstp://127.0.0.1/x",
+            "nan: The camera is down (the video features hold a NaN",
+            "small: The model is down (the region",
+        ):
+            wait_for(lambda words=words: words in caplog.text)
+        tally.await_results("good", "twin")
+        assert zone("good").feed.live.latest.learned
+        assert [x for x in tally.events if x[0] == "good"] == [("good", "start", "1")]
+        is_spoiled.clear()
+        tally.await_results("nan")
+
+
+def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
+    site_file, film, monkeypatch, caplog
+):
+    """The CPU stands in for a server, under another name."""
+    is_lost, is_hung, opened = threading.Event(), threading.Event(), Model.__init__
+
+    def refuse_if_lost():
+        while is_hung.is_set():
+            time.sleep(0.01)
+        if is_lost.is_set():
+            raise ServerLostError("the server is away")
+
+    def open_remotely(model, bundle, *, device, **options):
+        if device == "cpu":
+            return opened(model, bundle, **options)
+        refuse_if_lost()
+        opened(model, bundle, **options)
+        run, model.device = model.engine.run, device
+        model.engine.run = lambda *given: refuse_if_lost() or run(*given)
+
+    monkeypatch.setattr(Model, "__init__", open_remotely)
+    monkeypatch.setattr(cameras_module, "RETRY", 0.05)
+    caplog.set_level("INFO")
+    is_lost.set()
+    path = site_file(tables(near=film("1"), far=film("2")) + 'device = "far"\nmethod = "adapgc"')
+    with running(path) as (_, tally, cameras):
+        tally.await_results("near")
+        assert "the server is away" in cameras.waiting["far"]
+        is_lost.clear()
+        wait_for(lambda: ("far", "start", "2") in tally.events)
+        assert not cameras.waiting
+        is_hung.set()
+        tally.await_results("near")
+        is_lost.set()
+        is_hung.clear()
+        wait_for(lambda: ("far", "end", "2") in tally.events)
+        steps = []
+        calibration = cameras.zones["far"].feed.live.classifier.calibration
+        step = calibration.step
+        monkeypatch.setattr(calibration, "step", lambda *x: steps.append(x) or step(*x))
+        tally.await_results("near", count=5)
+        assert not steps
+        is_lost.clear()
+        wait_for(lambda: "far: The model is up" in caplog.text)
+        wait_for(lambda: tally.events.count(("far", "start", "2")) == 2)
+    assert caplog.text.count("far: The model is down (the server is away); retrying") == 1
+    assert "near: The model" not in caplog.text
+
+
+def test_a_decoder_that_falls_behind_skips_to_a_key_frame_and_keeps_the_sound():
+    packets = [(track, x) for x in range(1000) for track in (0, 1)]
+    timed = [(Timed(a, b / 1000, 1, a == 0 and b % 100 == 0), (a, b)) for a, b in packets]
+    pacer, taken = Pacer(timed, Schedule(is_recorded=True), lambda: True), []
+    for packet, delay in pacer:
+        taken.append((*packet, delay))
+        time.sleep(1.1 * (len(taken) == 1))
+    pacer.close()
+    assert [x for track, x, _ in taken if track == 0] == [0, *range(900, 1000)]
+    assert [x for track, x, _ in taken if track == 1] == list(range(1000))
+    assert taken[1][2] > 1
