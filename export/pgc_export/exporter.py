@@ -19,11 +19,10 @@ from pgc_export.probes import KEPT_PROBES, make_probes, read_samples
 from pgc_export.publish import check_destination, drafting, publish, seal
 from pgc_export.reference import by_sensor, reference_tensors, reference_views
 from pgc_export.reuse import recall_graphs, remember_graphs, remembered, tool_versions
-from pgc_export.targets import Precision, target_named
+from pgc_export.targets import Precision, Target, target_named
 from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import sha256_of
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Manifest
-from pgc_runtime.engines.cpu import CpuEngine
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.media import Moment
 from pgc_runtime.progress import progress
@@ -60,7 +59,7 @@ def export_bundle(
     moments = read_samples(samples, network) if samples else []
     calibration = probes + moments[: lowering.samples]
     recipe = (backbone.graphs_id, precision, target, _digests(calibration))
-    gate = _Gate(backbone, precision, probes, moments, recipe)
+    gate = _Gate(backbone, declared, precision, probes, moments, recipe)
     with drafting(folder) as draft:
         graphs = {graph.name: draft / f"{graph.name}.onnx" for graph in network.graphs}
         if not (backbone.graphs_id and recall_graphs(recipe, graphs) and gate.passes(graphs)):
@@ -136,18 +135,20 @@ class _Gate:
     def __init__(
         self,
         backbone: Backbone,
+        target: Target,
         precision: str,
         probes: Sequence[Moment],
         samples: Sequence[Moment],
         recipe: object,
     ) -> None:
         self._backbone, self._precision, self._recipe = backbone, precision, recipe
+        self._open = target.engine
         self._moments, self._probes = [*probes, *samples], len(probes)
         self._expected = cache(lambda index: reference_views(backbone, self._moments[index]))
 
     def passes(self, graphs: Mapping[str, Path]) -> bool:
         network, is_exact = self._backbone.network, self._precision == "fp32"
-        encoder = cache(lambda: Encoder(network, CpuEngine(graphs, None), is_exact))
+        encoder = cache(lambda: Encoder(network, self._open(graphs, self._precision), is_exact))
 
         def compared(indices: range, what: str) -> Iterator[list[parity.Views]]:
             for index in progress(indices, f"Checking parity on {what}"):

@@ -1,9 +1,11 @@
 """All of the GPU path that needs no GPU: real TensorRT builds, their cache, and the refusals."""
 
 import json
+import logging
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -132,10 +134,11 @@ def test_a_plan_is_built_once_and_again_when_stale_or_damaged(small_graph, tmp_p
 
 @needs_builder
 def test_two_processes_share_one_build(small_graph, capfd):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    logged = partial(logging.basicConfig, level=logging.INFO)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), logged) as pool:
         runs = [pool.submit(plans.load_plan, small_graph, "Orin", len) for _ in range(2)]
     assert runs[0].result() == runs[1].result()
-    assert capfd.readouterr().err.count("Building") == 1
+    assert capfd.readouterr().err.count("Built it") == 1
 
 
 @needs_builder

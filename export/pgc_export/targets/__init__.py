@@ -3,13 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-TARGETS = ("cpu", "cuda", "tensorrt")
+TARGETS = ("cpu", "cuda", "tensorrt", "openvino")
 
 
 def unchanged(model: Any, _feeds: Sequence[Any]) -> Iterator[Any]:
     yield model
+
+
+def on_the_cpu(graphs: Mapping[str, Path], _precision: str) -> Any:
+    from pgc_runtime.engines.cpu import CpuEngine  # late, as --help imports this file
+
+    return CpuEngine(graphs, None)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Precision:
 class Target:
     batched: bool  # whether its engines run batches, in buffers of fixed shapes
     precisions: Mapping[str, Precision]
+    engine: Callable[[Mapping[str, Path], str], Any] = on_the_cpu  # that parity is checked on
 
 
 def target_named(name: str) -> Target:

@@ -1,0 +1,20 @@
+"""OpenVINO, which reads standard operators and fuses them itself."""
+
+from functools import partial
+
+from pgc_export.int8.choice import quantised
+from pgc_export.int8.static import StaticLinearLayers
+from pgc_export.targets import Precision, Target, tensorrt
+from pgc_runtime.engines.openvino import OpenVinoEngine, openvino
+from pgc_runtime.engines.options import Options
+
+openvino()  # if it is missing, say so before the export and not after it
+
+TARGET = Target(
+    batched=False,
+    precisions={
+        **tensorrt.TARGET.precisions,
+        "int8": Precision("kernels:standard", partial(quantised, linear=StaticLinearLayers), 32),
+    },
+    engine=partial(OpenVinoEngine, options=Options()),
+)
