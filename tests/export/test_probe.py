@@ -1,5 +1,7 @@
 """The maths of the head: ridge regression, folds and the temperature."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from pgc_export.training.probe import NEVER_HELD_OUT, Targets, best_gain, choose
 def targets_of(classes, groups=None):
     groups = torch.arange(len(classes)) if groups is None else groups
     wanted = torch.nn.functional.one_hot(classes).float()
-    return Targets(wanted, groups, dealt(groups, classes, 5, seed=0), balanced=True)
+    return Targets(wanted, groups, dealt(groups, classes, 5, seed=0))
 
 
 @pytest.mark.parametrize("shape", [(30, 80), (80, 30)])
@@ -64,3 +66,10 @@ def test_a_tie_keeps_the_first_layer_and_a_strong_penalty():
     layers = {x: classes[:, None] + 0.1 * torch.randn(40, 20) for x in (None, 2, 1)}
     choice = choose(layers.get, list(layers), targets_of(classes))
     assert (choice.layer, choice.penalty) == (None, probe.PENALTIES[0])
+
+
+def test_a_teachers_rare_label_counts_as_a_common_one_but_a_slip_does_not():
+    classes = torch.tensor([0] * 300 + [1] * 20 + [2])
+    targets = replace(targets_of(classes), by_teacher=True)
+    shares = targets.weights @ targets.wanted
+    torch.testing.assert_close(shares / shares[0], torch.tensor([1, 1, 0.1]))

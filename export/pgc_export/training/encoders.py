@@ -123,7 +123,7 @@ def _targets(frames: Frames, wanted: Tensor, by_class: bool, settings: Settings)
         stretches = within // max(len(groups) // (STRETCHES * folds), 2)
         groups = (groups * len(groups) + stretches).unique(return_inverse=True)[1]
         strata = torch.zeros_like(strata)
-    return Targets(wanted, groups, dealt(groups, strata, folds, settings.seed), by_class)
+    return Targets(wanted, groups, dealt(groups, strata, folds, settings.seed), not by_class)
 
 
 def _fit(

@@ -6,7 +6,7 @@ penalty. Its outputs become probabilities by a temperature, fitted to held-out f
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ UNCHECKED_PENALTY = 1.0
 SPREAD_FLOOR = 0.1  # of the mean spread, so that a feature which hardly varies is not blown up
 TIE = 0.01  # in log loss
 GAINS, HALVINGS = (0.1, 1e4), 14  # the range of the inverse temperature, and its search
+MOST_SLIPS = 10  # frames
 NEVER_HELD_OUT = -1
 
 
@@ -25,32 +26,29 @@ NEVER_HELD_OUT = -1
 class Targets:
     """What is wanted of n frames."""
 
-    wanted: Tensor  # (n, classes) probabilities
+    wanted: Tensor  # (n, classes), one-hot
     groups: Tensor  # (n,) numbers of recordings, or of stretches of one
     folds: Tensor  # (n,), the same for all of a group
-    balanced: bool  # every class counts equally, rather than every frame
+    by_teacher: bool = False  # which labels each frame by itself, and may slip
 
     def __getitem__(self, rows: Tensor) -> "Targets":
-        return Targets(self.wanted[rows], self.groups[rows], self.folds[rows], self.balanced)
+        return Targets(self.wanted[rows], self.groups[rows], self.folds[rows], self.by_teacher)
 
     @property
     def weights(self) -> Tensor:
-        """(n,), with a mean of 1."""
-        weights = self.wanted.sum(dim=1)
-        if self.balanced:
-            weights = self.wanted @ (1 / self.wanted.sum(dim=0).clamp(min=1))
+        """(n,), with a mean of 1. Every class counts equally, unless it may be only a slip."""
+        counts = self.wanted.sum(dim=0).clamp(min=MOST_SLIPS if self.by_teacher else 1)
+        weights = self.wanted @ (1 / counts)
         return weights / weights.mean()
 
-    def doubted(self) -> "Targets":
-        """Laplace's rule: n recordings that are all right justify odds of only n + 1 to 1."""
-        doubt, classes = 1 / (len(self.groups.unique()) + 2), self.wanted.shape[1]
-        least = doubt / (classes - 1)
-        wanted = self.wanted.clamp(min=least) if self.balanced else self.wanted
-        return replace(self, wanted=wanted / wanted.sum(dim=1, keepdim=True))
+    def doubted(self) -> Tensor:
+        """Smooth `wanted` by Laplace's rule: n right answers justify odds of only n + 1 to 1."""
+        doubt = 1 / (len(self.groups if self.by_teacher else self.groups.unique()) + 2)
+        return self.wanted * (1 - doubt) + (1 - self.wanted) * doubt / (self.wanted.shape[1] - 1)
 
     def losses(self, logits: Tensor) -> Tensor:
         """Return each frame's weighted log loss."""
-        return -(self.doubted().wanted * logits.log_softmax(dim=1)).sum(dim=1) * self.weights
+        return -(self.doubted() * logits.log_softmax(dim=1)).sum(dim=1) * self.weights
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ def ridge(features: Tensor, targets: Targets) -> Callable[[float], tuple[Tensor,
 
 def best_gain(scores: Tensor, targets: Targets) -> float:
     """Return the factor that gives (n, classes) scores the least log loss, which is convex."""
-    (low, high), wanted, weights = GAINS, targets.doubted().wanted, targets.weights
+    (low, high), wanted, weights = GAINS, targets.doubted(), targets.weights
     for _ in range(HALVINGS):
         gain = math.sqrt(low * high)
         slope = weights @ (((gain * scores).softmax(dim=1) - wanted) * scores).sum(dim=1)

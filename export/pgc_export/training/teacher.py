@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pgc_core import InputError, load_calibrator
-from pgc_core.arrays import softmax
 from pgc_export.training.frames import Place
 from pgc_export.training.recordings import NOUNS, Recording, count_frames, widened
 from pgc_export.training.resume import Progress
@@ -47,7 +46,7 @@ class Teacher:
             self._calibrator.cut()
         ids = dict(zip(manifest.labels, manifest.label_ids, strict=True))
         self.labels = [Label(name, ids.get(name, "")) for name in self._calibrator.labels]
-        self._answers: dict[str, tuple[Tensor, Tensor]] = {}  # times and probabilities
+        self._answers: dict[str, tuple[Tensor, Tensor]] = {}  # times and classes
 
     def usable(self, data: Path, recordings: Sequence[Recording]) -> list[Recording]:
         if usable := [x for x in recordings if x.sensors & self.network.sensors.keys()]:
@@ -71,7 +70,7 @@ class Teacher:
             for x in recordings
             for moment in read_clip(x.clip.paths, window, hop, rate, fit)
         )
-        found: dict[str, dict[float, Tensor]] = {}
+        found: dict[str, dict[float, int]] = {}
         with Classifier(self._bundle.folder, "source") as model:
             for recording, moment in progress(moments, "Labelling", count_frames(recordings, hop)):
                 if (key := f"{recording.key} {moment.time}") not in done:
@@ -79,24 +78,27 @@ class Teacher:
                         features = model.features(moment.image, moment.audio, rate)
                     except NoViewError:  # the teacher's sensor may start later
                         continue
-                    done[key] = torch.from_numpy(softmax(self._calibrator.predict(features)))[0]
+                    done[key] = int(self._calibrator.predict(features).argmax())
                     saved.store_if_due()
                 found.setdefault(recording.key, {})[moment.time] = done[key]
         self._answers = {
-            key: (torch.tensor(list(x)), torch.stack(list(x.values()))) for key, x in found.items()
+            key: (torch.tensor(list(x)), torch.tensor(list(x.values()))) for key, x in found.items()
         }
-        self._check([int(row.argmax()) for x in found.values() for row in x.values()])
+        self._check([answer for x in found.values() for answer in x.values()])
 
     def answers(
         self, recordings: Sequence[Recording], places: Sequence[Place], hop: float
     ) -> Tensor:
-        """Return (n, classes) probabilities, which are all 0 where the teacher had nothing."""
+        """Return (n, classes) one-hot rows, which are all 0 where the teacher had nothing.
+
+        Its probabilities teach worse: a label that only ever wins narrowly is lost.
+        """
         reach = max(hop, (self.network.window_samples or 0) / self.network.sample_rate)
         wanted = torch.zeros(len(places), len(self.labels))
         for index, place in enumerate(places):
             if answered := self._answers.get(recordings[place.recording].key):
                 gap, nearest = (answered[0] - place.time).abs().min(dim=0)
-                wanted[index] = answered[1][nearest] * (gap < 0.99 * reach)
+                wanted[index, answered[1][nearest]] = gap < 0.99 * reach
         return wanted
 
     def _check(self, answers: Sequence[int]) -> None:

@@ -29,7 +29,7 @@ def fine_tune(
     tower: Tower, shown: Shown, targets: Targets, settings: Settings, saved: Progress, stage: str
 ) -> None:
     """The tower stays in evaluation mode, since small batches would spoil its batch norms."""
-    recipe, weights, wanted = tower.recipe, targets.weights, targets.doubted().wanted
+    recipe, weights, wanted = tower.recipe, targets.weights, targets.doubted()
 
     def losses() -> dict[str, Tensor]:
         drawn = torch.multinomial(weights, BATCH, replacement=True)
