@@ -42,12 +42,12 @@ class Bench:
 
 
 def made_up_frame(rng: np.random.Generator, samples: int) -> Frame:
-    """Return a 720p picture and 48 kHz stereo."""
+    """Return a 720p picture and 48 kHz stereo, for which `step` can reuse nothing."""
     # Blocks of colour differ in their features, as a moving scene does; pixel noise would not.
     blocks = rng.integers(256, size=(9, 16, 3), dtype=np.uint8)
     sound = rng.random((samples, 2), np.float32)
     sound -= 0.5
-    sound *= 2 * rng.random()
+    sound *= rng.uniform(0.5, 2)  # never silence
     return Frame(blocks.repeat(80, axis=1).repeat(80, axis=0), sound, SOUND_RATE)
 
 

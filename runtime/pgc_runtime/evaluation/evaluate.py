@@ -158,7 +158,7 @@ def _extract(
     engine = open_engine(bundle, settings.device, threads=1, callers=workers)
     verify_once(bundle, engine)
     damage = WatchedCorruption(*astuple(settings.corruption))
-    extract = Extractor(bundle.manifest, engine, workers, damage, settings.seed)
+    extract = Extractor(bundle, engine, workers, damage, settings.seed)
     found = extract(_Paths(clips), "Extracting features")
     readable = np.flatnonzero([bool(frames) for frames in found])
     if not len(readable):

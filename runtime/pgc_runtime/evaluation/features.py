@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from pgc_core import InputError
-from pgc_runtime.bundle.manifest import Manifest
+from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.engines import Engine
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Reading
+from pgc_runtime.inference.reuse import Reuse
 from pgc_runtime.media import Fit, Moment, read_clip
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors import inputs
@@ -37,7 +38,7 @@ class Frame:
 class Extractor:
     """`unreadable` collects the reason for each clip that gave no features."""
 
-    manifest: Manifest
+    bundle: Bundle
     engine: Engine
     workers: int
     corruption: Corruption
@@ -56,7 +57,7 @@ class Extractor:
         return found
 
     def _in_batches(self, clips: Sequence[tuple[Path, ...]]) -> Iterator[list[Frame] | InputError]:
-        network = self.manifest.network
+        network = self.bundle.manifest.network
         window, fit = network.window_samples, Fit(network.picture) if network.sees else None
 
         def frames_of(index: int) -> list[Frame] | InputError:
@@ -73,19 +74,29 @@ class Extractor:
                 yield from pool.map(frames_of, range(start, min(start + BATCH, len(clips))))
 
     def _frames(self, moments: Iterable[Moment], rng: np.random.Generator) -> Iterator[Frame]:
-        network = self.manifest.network
-        encoder = Encoder(network, self.engine, self.manifest.exact)
+        network = self.bundle.manifest.network
+        encoder = Encoder(network, self.engine, self.bundle.manifest.exact)
+        reuse = Reuse.on(self.bundle, self.engine)
         damage: dict[str, Any] = {
             inputs.PICTURE: self.corruption.of_picture,
             inputs.SOUND: partial(self.corruption.of_sound, sample_rate=network.sample_rate),
         }
         last: dict[str, Reading] = {}
+        damaged: dict[str, Any] = {}
         for moment in moments:
-            sensed = encoder.read(inputs.Frame(moment.image, moment.audio, network.sample_rate))
-            clean = {sensor: x.shown for sensor, x in sensed.items()}
+            frame = inputs.Frame(moment.image, moment.audio, network.sample_rate)
+            clean = {sensor: x.shown for sensor, x in (reuse or encoder).read(frame).items()}
             if not clean:
                 continue
-            features = encoder.encode({name: damage[name](x, rng) for name, x in clean.items()})
+            damaged = {  # what is reused keeps its damage
+                name: damaged[name]
+                if name in last and last[name].values is x
+                else damage[name](x, rng)
+                for name, x in clean.items()
+            }
+            features = encoder.encode(damaged)
+            if reuse:
+                reuse.note(features)
             # Judged before the damage, which is drawn anew where two windows overlap.
             encoding = Encoding(features, {name: Reading(x) for name, x in clean.items()})
             yield Frame(features, encoding.novelty(last, encoder.sources), starts_clip=not last)

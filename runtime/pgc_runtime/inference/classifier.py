@@ -30,7 +30,8 @@ class Classifier:
     `device` defaults to the bundle's target, `views` to all of its views, and `region` (left,
     top, width and height, in pixels or fractions) to the whole picture. A `state` file is
     resumed if it exists, and written by `close`. `arrays` is where the calibrator runs,
-    "numpy" or "cupy", and `options` go to its method.
+    "numpy" or "cupy", and `options` go to its method. With `reuse`, `step` keeps the features of
+    a picture or of silence while nothing changes.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Classifier:
         views: Sequence[str] | None = None,
         region: Sequence[float] | None = None,
         state: str | PathLike[str] | StateFile | None = None,
+        reuse: bool = True,
         **options: Any,
     ) -> None:
         if isinstance(bundle, Model) and (device or threads):
@@ -65,7 +67,7 @@ class Classifier:
             raise
         self.device = model.device
         self._pools = ThreadpoolController().select(user_api="blas")
-        self._opened: tuple[Model, Session] | None = model, model.session(views)
+        self._opened: tuple[Model, Session] | None = model, model.session(views, reuse)
         self._last_learned: dict[str, Reading] = {}
 
     @property
@@ -102,7 +104,7 @@ class Classifier:
         layout; of a longer array the newest part is used.
         """
         with self._pools.limit(limits=1):  # NumPy's idle threads would spin on the engine's cores
-            return self._learn(self._encode(Frame(image, audio, sample_rate, color)))
+            return self._learn(self._encode(Frame(image, audio, sample_rate, color), reuse=True))
 
     def predict(
         self,
@@ -148,12 +150,12 @@ class Classifier:
 
     def cut(self) -> None:
         """Say that the next frame does not follow the last, as between two files."""
-        self._last_learned = {}
+        self._drop_last_frame()
         self.calibration.cut()
 
     def reset(self) -> None:
         """Forget all that was learned, the examples too."""
-        self._last_learned = {}
+        self._drop_last_frame()
         self.calibration.reset()
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -190,15 +192,20 @@ class Classifier:
             raise InputError("this Classifier is closed; open another")
         return self._opened
 
+    def _drop_last_frame(self) -> None:
+        self._last_learned = {}
+        if self._opened and (reuse := self._opened[1].reuse):
+            reuse.cut()
+
     def _in_region(self, frame: Frame) -> Frame:
         if frame.image is None or not self.network.sees:
             return frame
         picture = as_picture(frame.image)
         return frame._replace(image=picture[self.region.slices(*picture.shape[:2])])
 
-    def _encode(self, frame: Frame) -> Encoding:
+    def _encode(self, frame: Frame, reuse: bool = False) -> Encoding:
         model, session = self._parts()
-        [encoding] = model.encode([session], [self._in_region(frame)])
+        [encoding] = model.encode([session], [self._in_region(frame)], reuse)
         return encoding
 
     def _learn(self, encoding: Encoding) -> Result:
@@ -224,5 +231,6 @@ def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list
         return []
     first, sessions = classifiers[0], [x._parts()[1] for x in classifiers]
     frames = [x._in_region(Frame(*frame)) for x, frame in zip(classifiers, frames, strict=True)]
-    with first._pools.limit(limits=1), closing(first.model.encode(sessions, frames)) as encodings:
+    encodings = first.model.encode(sessions, frames, reuse=True)
+    with first._pools.limit(limits=1), closing(encodings):
         return [x._learn(encoding) for x, encoding in zip(classifiers, encodings, strict=True)]

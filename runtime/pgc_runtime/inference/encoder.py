@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.engines import Engine
 from pgc_runtime.inference.frame import Encoding, Frame, Reading, given_arrays, possible_views
+from pgc_runtime.inference.reuse import Reuse
 from pgc_runtime.sensors.inputs import Sensed
+from pgc_runtime.sensors.novelty import same
 from pgc_runtime.sensors.sound import Floats
 
 
@@ -28,10 +29,12 @@ class Encoder:
         self._shown: dict[str, NDArray[Any]] = {}
         self._tensors: dict[str, Any] = {}
 
-    def __call__(self, frame: Frame) -> Encoding:
-        sensed = self.read(frame)
+    def __call__(self, frame: Frame, reuse: Reuse | None = None) -> Encoding:
+        sensed = (reuse or self).read(frame)
         possible_views(self.network, self.sources, sensed)
         features = self.encode({sensor: x.shown for sensor, x in sensed.items()})
+        if reuse:
+            reuse.note(features)
         return Encoding(features, {sensor: Reading(x.compared) for sensor, x in sensed.items()})
 
     def read(self, frame: Frame) -> dict[str, Sensed]:
@@ -41,13 +44,13 @@ class Encoder:
     def encode(self, shown: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
         """Return (1, width) features for each view whose sensors are all shown."""
         for sensor, values in shown.items():
-            if sensor not in self._shown or not np.array_equal(values, self._shown[sensor]):
+            if sensor not in self._shown or not same(values, self._shown[sensor]):
                 self._tensors = {
                     name: tensor
                     for name, tensor in self._tensors.items()
                     if sensor not in self.network.sources(name)
                 }
-                self._shown[sensor] = values.copy()
+                self._shown[sensor] = values.copy("K")
         views = [view for view, sensors in self.sources.items() if sensors <= shown.keys()]
         tensors = {view: self._tensor(view) for view in views}  # all, so a server is asked once
         return {view: self.engine.fetch(tensor) for view, tensor in tensors.items()}

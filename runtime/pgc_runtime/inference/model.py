@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 
 from pgc_runtime.bundle.files import Bundle
@@ -13,6 +14,7 @@ from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
 from pgc_runtime.inference.launcher import Camera
+from pgc_runtime.inference.reuse import Reuse
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Session:
 
     encoder: Encoder
     camera: Camera
+    reuse: Reuse | None
 
 
 class Model:
@@ -59,20 +62,27 @@ class Model:
     def patience(self, seconds: float) -> None:
         self.engine.patience = seconds
 
-    def session(self, views: Sequence[str] | None = None) -> Session:
+    def session(self, views: Sequence[str] | None = None, reuse: bool = True) -> Session:
         encoder = Encoder(self.network, self.engine, self.bundle.manifest.exact, views)
-        return Session(encoder, Camera(encoder.sources))
+        held = Reuse.on(self.bundle, self.engine) if reuse else None
+        return Session(encoder, Camera(encoder.sources), held)
 
     def encode(
-        self, sessions: Sequence[Session], frames: Sequence[Frame]
+        self, sessions: Sequence[Session], frames: Sequence[Frame], reuse: bool = False
     ) -> Generator[Encoding, None, None]:
-        """Yield the views of one frame for each camera. A bad frame raises before the first."""
+        """Yield the views of one frame for each camera. A bad frame raises before the first.
+
+        With `reuse`, a frame follows its session's last, whose features it may get.
+        """
+        each = [
+            partial(x.encoder, frame, x.reuse if reuse else None)
+            for x, frame in zip(sessions, frames, strict=True)
+        ]
         if self._on_gpu:
             yield from self._on_gpu.encode([session.camera for session in sessions], frames)
         elif self.engine.batch > 1 and len(frames) > 1:
-            each = zip(sessions, frames, strict=True)
-            encodings = [self._pool.submit(x.encoder, frame) for x, frame in each]
+            encodings = [self._pool.submit(encode) for encode in each]
             wait(encodings)  # no session is still at work when an error is raised
             yield from [x.result() for x in encodings]
         else:
-            yield from [x.encoder(frame) for x, frame in zip(sessions, frames, strict=True)]
+            yield from [encode() for encode in each]

@@ -13,7 +13,7 @@ from pgc_runtime.inference.frame import Reading
 from pgc_runtime.sensors.channels import has_inverted, mix, to_mono
 from pgc_runtime.sensors.inputs import PICTURE, SOUND, Frame
 from pgc_runtime.sensors.novelty import new_samples, same
-from pgc_runtime.sensors.picture import LONGEST_EXACT_SHAPE, Color, Picture, Pixels
+from pgc_runtime.sensors.picture import Color, Picture, Pixels
 from pgc_runtime.sensors.resampling import has_matrix
 from pgc_runtime.sensors.resizing import resize, seen_part
 from pgc_runtime.sensors.sound import Sound
@@ -74,10 +74,7 @@ def stage_picture(
 ) -> Staged:
     """Return `last` itself if the model would see the same."""
     height, width = picture.shape[:2]
-    extreme = max(height, width) > LONGEST_EXACT_SHAPE * min(height, width)
-    # Whether Pillow starts with the height of an upright or a tiny picture depends on its version.
-    uncertain = exact and not max(pixels.resized) <= height <= width
-    if extreme or uncertain or pixels.is_grey or height * width > MOST_PIXELS_SENT:
+    if not pixels.matrices_suit(height, width, exact) or height * width > MOST_PIXELS_SENT:
         part = pixels.crop(picture, frame.color, exact)
         form = PictureFormat(pixels, None, "rgb", exact)
     else:

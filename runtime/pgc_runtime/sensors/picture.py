@@ -1,9 +1,10 @@
 """Pictures as users bring them, turned into a model's pixels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,14 @@ from PIL import Image
 from pgc_core import InputError
 from pgc_core.arrays import Array
 from pgc_runtime.sensors.arrays import library_of
+from pgc_runtime.sensors.filters import WIDEST_FILTER, Axis, Resizer
 from pgc_runtime.sensors.inputs import PICTURE, Frame, Input, Sensed
 from pgc_runtime.sensors.inputs import Color as Color
 
 Picture = NDArray[np.uint8]
 Size = tuple[int, int]  # height and width
 
-WIDEST_FILTER = 3  # in output pixels either side: Lanczos
+SIZES_KEPT = 32  # of pictures, whose resizing is set up
 LONGEST_EXACT_SHAPE = 16  # past it, nearly all of the resized picture would be thrown away
 
 
@@ -103,19 +105,32 @@ class Pixels(Input):
         """Return the (*size, 3) RGB bytes that the model sees.
 
         Resizing only the part that is kept takes 40% less time on a wide frame, but moves a rare
-        pixel by one level. That can shift a feature by 5e-4, so `exact` resizes all of it.
+        pixel by one level. That can shift a feature by 5e-4, so `exact` gives the bytes of
+        resizing all of it.
         """
         check_color(color)
-        shorter, longer = sorted(picture.shape[:2])
-        is_resized = picture.shape[:2] == self._resized(picture.shape[0], picture.shape[1])
-        whole = is_resized or (exact and longer <= LONGEST_EXACT_SHAPE * shorter)
-        down, across = self.spans(picture.shape[0], picture.shape[1], whole)
-        resized = picture
-        if self.is_grey or not is_resized:
-            resized = self._through_pillow(picture[down.source, across.source], color, down, across)
-        cropped = resized[down.offset :, across.offset :][: self.size[0], : self.size[1]]
-        cropped = cropped.copy() if is_resized else cropped  # the caller may reuse its buffer
+        resizer = self._resizer(picture.shape[0], picture.shape[1]) if exact else None
+        cropped = resizer(picture) if resizer else self._crop_by_pillow(picture, color, exact)
         return cropped if color == "rgb" else cropped[..., ::-1]
+
+    def matrices_suit(self, height: int, width: int, exact: bool) -> bool:
+        """Whether Pillow starts with the height of an upright or a tiny picture is by version."""
+        is_extreme = max(height, width) > LONGEST_EXACT_SHAPE * min(height, width)
+        is_uncertain = exact and not max(self.resized) <= height <= width
+        return not (is_extreme or is_uncertain or self.is_grey)
+
+    def axes(self, height: int, width: int) -> tuple[Axis, ...]:
+        """Describe the crop of the whole resized picture, down and across."""
+        spans = self.spans(height, width, whole=False), self.spans(height, width, whole=True)
+        return tuple(
+            Axis(
+                length,
+                whole.resized,
+                (part.source.start, part.source.stop),
+                (whole.offset, whole.offset + size),
+            )
+            for length, size, part, whole in zip((height, width), self.size, *spans, strict=True)
+        )
 
     def __call__(self, shown: Array) -> Array:
         """Map (..., *size, 3) RGB bytes to (..., colours, *size) in float32."""
@@ -133,6 +148,24 @@ class Pixels(Input):
     def spans(self, height: int, width: int, whole: bool) -> list["Span"]:
         sides = zip((height, width), self._resized(height, width), self.size, strict=True)
         return [self._span(*side, whole) for side in sides]
+
+    def _resizer(self, height: int, width: int) -> Resizer | None:
+        """A camera's size comes again and again, and only then is it worth setting one up."""
+        if not self.matrices_suit(height, width, True) or height <= self._resized(height, width)[0]:
+            return None
+        key = *self.axes(height, width), self.resample
+        return _resizer(*key) if next(_sightings(key)) >= 2 else None
+
+    def _crop_by_pillow(self, picture: Picture, color: Color, exact: bool) -> Picture:
+        shorter, longer = sorted(picture.shape[:2])
+        is_resized = picture.shape[:2] == self._resized(picture.shape[0], picture.shape[1])
+        whole = is_resized or (exact and longer <= LONGEST_EXACT_SHAPE * shorter)
+        down, across = self.spans(picture.shape[0], picture.shape[1], whole)
+        resized = picture
+        if self.is_grey or not is_resized:
+            resized = self._through_pillow(picture[down.source, across.source], color, down, across)
+        cropped = resized[down.offset :, across.offset :][: self.size[0], : self.size[1]]
+        return cropped.copy() if is_resized else cropped  # the caller may reuse its buffer
 
     def _through_pillow(self, part: Picture, color: Color, down: "Span", across: "Span") -> Picture:
         if self.is_grey:
@@ -175,6 +208,14 @@ class Span(NamedTuple):
     stop: float
     resized: int
     offset: int
+
+
+_resizer = lru_cache(SIZES_KEPT)(Resizer)
+
+
+@lru_cache(SIZES_KEPT)
+def _sightings(_key: object) -> Iterator[int]:
+    return count()
 
 
 @cache
