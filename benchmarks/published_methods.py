@@ -1,4 +1,8 @@
-"""Our exact versions of the published methods against their literal PyTorch references."""
+"""Our exact versions of the published methods against their literal PyTorch references.
+
+Our `adapgc` keeps only the fused view's Gaussians, as no others reach the output, so the reference
+gets only that view too. Its time with all three, as the authors' program runs, stands beside that.
+"""
 
 import time
 
@@ -43,8 +47,9 @@ def adapgc(rng: np.random.Generator) -> None:
         {view: rng.standard_normal((1, 768), np.float32) + 2 * weight[label] for view in views}
         for label in rng.integers(309, size=ROUNDS * FRAMES)
     ]
-    reference = AdaPgc(torch.from_numpy(weight), torch.from_numpy(bias), views)
-    race("adapgc", reference, create_calibrator("adapgc", weight, bias, views), frames)
+    for name, kept in (("adapgc", views[:1]), ("adapgc against all three views", views)):
+        reference = AdaPgc(torch.from_numpy(weight), torch.from_numpy(bias), kept)
+        race(name, reference, create_calibrator("adapgc", weight, bias, views), frames)
 
 
 def dota(rng: np.random.Generator) -> None:
