@@ -11,7 +11,7 @@ from pgc_core.pgc.memory import distances
 from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.state import PgcState
 
-SCALARS = 5
+SCALARS = 6
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Evidence:
     trust: float
     taught: float  # how near the frame is to an example, from 0 to 1
     support: float  # 1 or more where many classes, or examples, stand behind the Gaussians
+    conflict: float
 
 
 def weigh(
@@ -66,7 +67,7 @@ def weigh(
         trust,
         taught,
     ]
-    parts.append(xp.reshape(fit.diversity + memory.examples, (1, 1)))
+    parts.append(xp.stack([fit.diversity + memory.examples, fit.conflict])[None, :])
     return _read(to_numpy(xp.concat(parts, axis=1))[0], heads.classes, options), logits
 
 
@@ -74,11 +75,9 @@ def _read(row: Numbers, classes: int, options: PgcOptions) -> Evidence:
     row = row.astype(np.float64)
     logits, frozen, surest = row[: 3 * classes].reshape(3, classes)
     leading, shares, signals, lengths, steps, spreads = row[3 * classes : -SCALARS].reshape(6, -1)
-    from_scene, from_memory, trust, taught, support = row[-SCALARS:].tolist()
+    from_scene, from_memory, trust, *rest = row[-SCALARS:].tolist()
     signal = shares * (signals + 1e-9)
     reliability = (1 - trust) * leading + trust / (signal.sum() or 1) * signal
     variety = np.minimum(np.maximum(steps / (options.share * spreads + 1e-9) - 1, 0), 1)
     by_view = reliability, lengths, float(np.max(variety * (lengths > 0)))
-    return Evidence(
-        logits, frozen, surest, *by_view, from_scene, from_memory, trust, taught, support
-    )
+    return Evidence(logits, frozen, surest, *by_view, from_scene, from_memory, trust, *rest)

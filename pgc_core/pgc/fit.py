@@ -35,11 +35,13 @@ class Fit:
     discriminants: dict[str, Discriminant]
     contrasts: Array  # (widths, classes) with examples, and otherwise (widths, 0)
     contrast_intercepts: Array  # (views, classes)
+    contrast_floor: Array  # 0-d
     taught_views: Array  # (views,): 1 for a view that examples have
     gaussian_weight: Array  # 0-d; the head's is 2 less that
     # Each of these is from 0 to 1, and stays on the device as a 0-d array.
     diversity: Array  # the evidence that many classes come
     balance: Array  # that they come equally often, and that the head has something to gain
+    conflict: Array  # that a sensor reports something else
     correction: Array  # that the corrected logits are better than the frozen ones
     trust: Array  # that there is more than one class
 
@@ -61,6 +63,7 @@ class Fit:
             mixture_mean=zeros(classes),
             intercept=zeros(classes),
             discounts=zeros(classes) + 1,
+            conflict=zeros(),
             correction=zeros(),
             signals=zeros(views),
             surest=zeros(classes),
@@ -69,6 +72,7 @@ class Fit:
             discriminants=discriminants,
             contrasts=zeros(widths, classes * is_taught),
             contrast_intercepts=zeros(views, classes),
+            contrast_floor=zeros(),
             taught_views=zeros(views),
             diversity=zeros(),
             balance=zeros(),

@@ -61,7 +61,7 @@ def view_weights(
 
 
 def conflict(heads: Heads, fit: Fit, frames: Frames, weights: Array, options: PgcOptions) -> Array:
-    """Return, from 0 to 1, how surely two sensors give sure, varied answers that are unrelated.
+    """Return, from 0 to 1, how surely two sensors give varied answers that are unrelated.
 
     Then one of them reports something else, and nothing tells which. Two sensors that are each as
     right as they are sure have a covariance near the product of their variances.
@@ -73,6 +73,6 @@ def conflict(heads: Heads, fit: Fit, frames: Frames, weights: Array, options: Pg
     for one, other in combinations([x - weights @ x for x in answers], 2):
         first, second, shared = (xp.sum(weights @ x) for x in (one**2, other**2, one * other))
         agreement = heads.ramp(shared / (first * second + TINY), options.separation)
-        variety = heads.ramp(xp.minimum(first, second), options.share)
+        variety = heads.ramp(xp.minimum(first, second), 1 - options.sure)
         worst = xp.maximum(worst, variety * (1 - agreement))
     return worst

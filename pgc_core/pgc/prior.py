@@ -49,19 +49,21 @@ class Prior:
         self.belief = self.drawn(self.belief)
         self.previous = self.belief.copy()
 
-    def logits(self, belief: Numbers) -> Numbers:
-        """Return a frame's (classes,) log prior.
+    def logits(self, belief: Numbers, conflict: float = 0) -> Numbers:
+        """Return a frame's (classes,) log prior. Sensors in `conflict` leave only its runs.
 
         The commonest class is made no likelier than the next, or a background would hide events.
         Where classes come in runs, it also gives back what it gains by lasting longest.
         """
         frequencies = self._frequencies(belief.sum(axis=1) @ LEARNED)
-        prior = np.log(belief.sum(axis=0))
+        prior = np.log(belief.sum(axis=0) / frequencies**conflict)
         commonest = frequencies.argmax()
         most, frequencies[commonest] = frequencies[commonest], 0
         second = frequencies.max() or most
         in_runs = float(belief.sum(axis=1) @ (RUNS[:, 0] > 1))
-        prior[commonest] += (1 + in_runs * (most - second)) * math.log(second / most)
+        prior[commonest] += (
+            (1 - conflict) * (1 + in_runs * (most - second)) * math.log(second / most)
+        )
         return prior
 
     def share(self, label: int) -> float:

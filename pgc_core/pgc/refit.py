@@ -81,8 +81,8 @@ class Refit:
         # With no offset, conditions are those that the head was trained for, and it knows best.
         health = fit.diversity * xp.maximum(1 - size / options.separation, heads.zero)
         health *= xp.min(heads.is_known)
-        agreement = 1 - explained * fusion.conflict(heads, fit, frames, plain, options)
-        fit.correction = agreement * (1 - health / 2)
+        fit.conflict = explained * fusion.conflict(heads, fit, frames, plain, options)
+        fit.correction = (1 - fit.conflict) * (1 - health / 2)
         # In a run, the Gaussians of the classes before it would take in a class that is new.
         runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
         shuffled = fit.diversity * (1 - runs)

@@ -29,7 +29,7 @@ def answer(
     if not evidence.trust or len(evidence.logits) == 1:
         return evidence.logits
     logits = (1 - evidence.trust * (1 - options.tempering)) * evidence.logits
-    logits += evidence.trust * prior.logits(belief)
+    logits += evidence.trust * prior.logits(belief, evidence.conflict)
     label = int(logits.argmax())
     odds, own = log_odds(logits, label), log_odds(evidence.frozen, label)
     first = int(evidence.frozen.argmax())

@@ -21,6 +21,9 @@ def fit_contrasts(
     # Where the head gets the examples right, they have less to add than their own noise.
     error = 1 - xp.mean(xp.sum(probabilities(logits[rows, :]) * memory.labels[rows, :], axis=1))
     need = (xp.abs(error) / options.share) ** (spread_out * heads.is_known / 2)
+    # To be unlike a lone class's examples is no evidence against it: the next person differs too.
+    has_rivals = xp.sum(xp.sign(xp.sum(memory.labels[rows, :], axis=0))) > 1
+    fit.contrast_floor = -WIDEST_GAP * xp.astype(has_rivals, logits.dtype)
     for index, span in enumerate(heads.spans):
         labels = memory.labels[: memory.examples, :] * present[:, index : index + 1]
         counts = xp.sum(labels, axis=0)
@@ -44,7 +47,8 @@ def fit_contrasts(
 def contrast_logits(heads: Heads, fit: Fit, frames: Frames, present: Array) -> Array:
     """Return (n, classes), averaged over the views that both the frame and the examples have."""
     total = frames.features @ fit.contrasts + present @ fit.contrast_intercepts
-    return total / heads.xp.maximum(present @ fit.taught_views, heads.one)[:, None]
+    total /= heads.xp.maximum(present @ fit.taught_views, heads.one)[:, None]
+    return heads.xp.maximum(total, fit.contrast_floor)
 
 
 def likeness(heads: Heads, fit: Fit, memory: Memory, frames: Frames, options: PgcOptions) -> Array:

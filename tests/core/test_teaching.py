@@ -66,6 +66,16 @@ def test_a_class_that_the_head_lacks_is_learned_from_four_examples(name, others)
     assert hits[~is_new].mean() > frozen[~is_new].mean() - 0.03
 
 
+@pytest.mark.parametrize("seconds", [13, 26, 2])
+def test_one_example_on_a_real_camera_loses_no_other_person(seconds):
+    camera = np.load(shared_path("data/cameras/room.npz"))
+    rows = [list(camera["names"]).index(x) for x in ("a person", "an empty room", "a car")]
+    weight, labels = camera["embeddings"][rows], camera["labels"]
+    stream = Stream(weight, 0 * weight[:, 0], {"fused": camera["clean"]}, labels, labels >= 0)
+    example = stream[[np.abs(camera["times"] - seconds).argmin()]]
+    assert stream.gain(taught(stream, example).step(stream.views)) >= 0
+
+
 def test_examples_guide_what_is_learned_from_unlabelled_frames():
     stream = real("resnet_pacs-cartoon")
     guided, alone = taught(stream, examples_of(stream, 4)), stream.calibrator()
