@@ -224,6 +224,23 @@ def test_a_state_is_judged_with_its_taught_labels_and_left_as_it_was(demo_bundle
     assert right["source"] == right["pgc"] == 0 < right["state"]
 
 
+def test_a_folder_may_have_the_first_of_a_labels_synonyms(demo_bundle, copied_bundle, site):
+    edit_manifest(copied_bundle, lambda x: x.update(labels=[f"{y}, a digit" for y in x["labels"]]))
+    figures = (
+        evaluated(x, site / "folders", "--methods", "pgc") for x in (demo_bundle, copied_bundle)
+    )
+    plain, listed = (x["methods"]["source"]["accuracy"] for x in figures)
+    assert listed == plain
+
+
+def test_slow_methods_run_only_when_named(demo_bundle, site, monkeypatch):
+    monkeypatch.setattr("pgc_runtime.evaluation.evaluate.MOST_PRODUCTS", 1)
+    usual = evaluated(demo_bundle, site / "folders")
+    assert list(usual["methods"]) == ["source", "pgc"]
+    assert list(usual["skipped_methods"]) == ["adapgc", "dota", "gda"]
+    assert "dota" in evaluated(demo_bundle, site / "folders", "--methods", "dota")["methods"]
+
+
 def test_a_name_that_two_classes_share_is_refused(copied_bundle, site):
     edit_manifest(copied_bundle, lambda x: x["labels"].__setitem__(4, "3"))
     Path("a.csv").write_text(f"path,label\n{next(site.glob('folders/3/*.jpg'))},3")

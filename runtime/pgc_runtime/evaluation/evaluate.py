@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgc_core import METHODS, Calibrator, InputError, MemoryLimitError, load_calibrator
+from pgc_core import (
+    DEFAULT_METHOD,
+    METHODS,
+    Calibrator,
+    InputError,
+    MemoryLimitError,
+    load_calibrator,
+)
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.labels import label_key, read_labels
 from pgc_runtime.bundle.manifest import Manifest
@@ -30,6 +37,8 @@ from pgc_runtime.media import find_media
 
 FROZEN = "source"
 STATE = "state"  # the method that starts from a state file
+# Products a frame, past which the papers' methods take minutes and gigabytes: width 768 is within.
+MOST_PRODUCTS = 5e8
 
 
 @dataclass(frozen=True)
@@ -77,8 +86,11 @@ def evaluate(settings: Settings) -> Evaluation:
         raise InputError(f"{settings.bundle} does not hear; leave out --corrupt-sound")
     if settings.corruption.picture and not manifest.network.sees:
         raise InputError(f"{settings.bundle} does not see; leave out --corrupt-picture")
+    skipped = {} if settings.methods else _slow_methods(bundle)
     starts: dict[str, compare.Start] = {
-        name: partial(fresh_calibrator, bundle, name, "numpy", {}) for name in names
+        name: partial(fresh_calibrator, bundle, name, "numpy", {})
+        for name in names
+        if name not in skipped
     }
     labels, state_method = manifest.labels, None
     if settings.state:
@@ -88,7 +100,7 @@ def evaluate(settings: Settings) -> Evaluation:
         del resumed
     with threadpool_limits(1, "blas"):
         stream, background, unreadable = _extract(bundle, labels, settings)
-        replays, methods, skipped = {}, {}, {}
+        replays, methods = {}, {}
         for name, start in starts.items():
             try:
                 run = replays[name] = compare.replay(start, stream.frames, settings.batch)
@@ -122,6 +134,17 @@ def evaluate(settings: Settings) -> Evaluation:
         unreadable,
         state_method,
     )
+
+
+def _slow_methods(bundle: Bundle) -> dict[str, str]:
+    """Return the methods with whole covariances, and why, if the model is too large for them."""
+    heads = fresh_calibrator(bundle, FROZEN, "numpy", {}).heads
+    classes, width = max(head.weight.shape for head in heads.values())
+    return {
+        name: f"{name} is slow for {classes} classes of width {width}; to run it, give --methods"
+        for name in METHODS
+        if name not in (FROZEN, DEFAULT_METHOD) and max(classes, width) * width**2 > MOST_PRODUCTS
+    }
 
 
 def _resumed(bundle: Bundle, state: Path) -> Calibrator[Any]:
@@ -185,6 +208,8 @@ def _targets(
 ) -> Indices:
     """Find each clip's class by its name or its `mid`; failing that, by a name spelled loosely."""
     namings: list[Iterable[tuple[int, str]]] = [enumerate(labels), enumerate(manifest.label_ids)]
+    # ImageNet's names list synonyms, as in "goldfish, Carassius auratus".
+    namings.append((index, label.partition(",")[0]) for index, label in enumerate(labels))
     if label_file:
         listed = read_labels(label_file)
         if len(listed) != len(manifest.labels):

@@ -18,7 +18,9 @@ MOST_REASONS = 20
 @bundle_argument
 @click.argument("data", type=EXISTING)
 @click.option("--labels", type=EXISTING, help="The label CSV whose mids a JSON list uses.")
-@click.option("--methods", callback=comma_list, help="Such as pgc,dota.  [default: all]")
+@click.option(
+    "--methods", callback=comma_list, help="Such as pgc,dota.  [default: all that suit the size]"
+)
 @click.option(
     "--state", type=EXISTING, help="Also judge this state and its examples. It is only read."
 )
