@@ -41,10 +41,9 @@ def hiss(seed, level=0.003, samples=WINDOW):
     return np.random.default_rng(seed).normal(0, level, samples).astype(np.float32)
 
 
-def alike(first, second):
-    """With the most leeway that any answer gets."""
+def alike(first, second, lead=np.inf):
     earlier, later = (Thumbnail.of(x, SQUEEZED, "rgb") for x in (first, second))
-    return earlier.is_like(later, lambda: 1)
+    return earlier.is_like(later, lambda: lead)
 
 
 def computed(results, view):
@@ -98,7 +97,15 @@ def test_only_what_the_model_sees_counts_and_a_buffer_may_be_reused(model, scene
 @pytest.mark.parametrize(("light", "noise"), [(1, 0), (1, 2), (1, 8), (0.05, 1), (0.1, 4)])
 def test_noise_is_no_change(scene, light, noise):
     first, *later = (filmed(light * scene, seed, noise) for seed in range(6))
-    assert all(alike(first, x) for x in later)
+    assert all(alike(first, x, lead=0.1) for x in later)
+
+
+def test_a_slight_stir_counts_only_when_two_labels_are_close(scene):
+    stirred = scene.copy()
+    stirred[100:300, 200:300] = (2 * scene[100:300, 200:300] + scene[100:300, 201:301]) / 3
+    before, after = filmed(scene, 0), filmed(stirred, 1)
+    assert alike(before, after, lead=1)
+    assert not alike(before, after, lead=0.01)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +210,7 @@ def test_half_of_a_real_cameras_frames_repeat(name):
     with av.open(shared_path(f"cameras/{name}.mp4")) as file:
         for frame in file.decode(video=0):
             thumbnail = Thumbnail.of(frame.to_ndarray(format="rgb24"), SQUEEZED, "rgb")
-            changes.append(not (held and held.is_like(thumbnail, lambda: 1)))
+            changes.append(not (held and held.is_like(thumbnail, lambda: np.inf)))
             held = thumbnail if changes[-1] else held
     assert 0.2 < np.mean(changes) < 0.5
 

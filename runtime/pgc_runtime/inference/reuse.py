@@ -16,7 +16,6 @@ from pgc_runtime.sensors.sound import Floats
 from pgc_runtime.sensors.stillness import Silence, Thumbnail
 
 LONGEST_REUSE = 50  # pictures or windows; not seconds, so that a file always gives one result
-CLEAR_LEAD, LEAST_LEEWAY = 1.0, 0.4  # a label's lead in logits; a share of the tolerance
 
 
 class Held(NamedTuple):
@@ -64,7 +63,7 @@ class Reuse:
     def _picture(self, held: Held | None, given: NDArray[Any], frame: Frame) -> Held:
         pixels = self._recipes[PICTURE]
         thumbnail = Thumbnail.of(given, pixels, frame.color)
-        if held and held.age < LONGEST_REUSE and held.summary.is_like(thumbnail, self._leeway):
+        if held and held.age < LONGEST_REUSE and held.summary.is_like(thumbnail, self._lead):
             return held._replace(age=held.age + 1)
         return Held(pixels.read(given, frame, self._exact), thumbnail)
 
@@ -79,10 +78,9 @@ class Reuse:
             return held._replace(age=held.age + 1)
         return Held(sensed, silence)
 
-    def _leeway(self) -> float:
-        """The closer the leading view's two best labels were, the less it takes to swap them."""
+    def _lead(self) -> float:
+        """Return the gap between the last frame's two best logits, in its leading view."""
         if not self._features:
-            return LEAST_LEEWAY
+            return 0.0
         view, rows = next(iter(self._features.items()))
-        lead = np.ptp(np.sort(self._bundle.heads[view](rows)[0])[-2:])
-        return max(LEAST_LEEWAY, float(lead) / CLEAR_LEAD)
+        return float(np.ptp(np.sort(self._bundle.heads[view](rows)[0])[-2:]))

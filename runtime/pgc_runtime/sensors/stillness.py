@@ -17,7 +17,9 @@ EXPOSURE = 0.05  # the share by which a camera's own gain may drift, in each col
 LEAST_LEVELS, BRIGHTNESS_SHARE, MOST_LEVELS = 1, 0.1, 10
 EDGE_SHARE = 0.2  # of the contrast around a cell: an edge that shakes by under a model's pixel
 BLOCK_SHARE = 0.6  # of all that, for a whole block
-DEVIATIONS = 5  # of noise
+NEGLIGIBLE = 0.1  # of these tolerances
+SWAY = 32  # logits, if every cell moved by its tolerance; fitted to SigLIP and standing people
+DEVIATIONS, USUAL_DEVIATIONS = 5, 2  # of noise: what none of it passes, and what little does
 MEDIAN_STEP = 0.954  # between two values of Gaussian noise, in deviations
 MOST_NOISE = 3  # levels in a cell; pictures that differ by more all over are not the same
 
@@ -45,10 +47,11 @@ class Thumbnail:
         cells = planes @ weights
         return cls(cells if color == "rgb" else cells[::-1])
 
-    def is_like(self, later: "Thumbnail", leeway: Callable[[], float]) -> bool:
+    def is_like(self, later: "Thumbnail", lead: Callable[[], float]) -> bool:
         """Cells show a small subject, and blocks a faint one.
 
-        `leeway` gives the share of the tolerance to allow. It is called only if that matters.
+        `lead` gives the logits by which this picture's label won, and is called only if that
+        matters: the closer it was, the less stirring it takes to change it.
         """
         gain = later.colours / self.colours
         if np.abs(gain - 1).max() > EXPOSURE:
@@ -60,11 +63,15 @@ class Thumbnail:
         if noise > MOST_NOISE:
             return False
         of_cells, of_blocks = self._tolerances
-        needed = max(
-            ((np.abs(change) - DEVIATIONS * noise) / of_cells).max(),
+        sizes = np.abs(change)
+        worst = max(
+            ((sizes - DEVIATIONS * noise) / of_cells).max(),
             ((np.abs(_block_means(change)) - DEVIATIONS * noise / BLOCK) / of_blocks).max(),
         )
-        return bool(needed <= 0 or (needed <= 1 and needed <= leeway()))
+        if not NEGLIGIBLE < worst <= 1:
+            return bool(worst <= NEGLIGIBLE)
+        stirring = (np.maximum(sizes - USUAL_DEVIATIONS * noise, 0) / of_cells).mean()
+        return bool(SWAY * stirring <= lead())
 
     @cached_property
     def _tolerances(self) -> tuple[Floats, Floats]:
