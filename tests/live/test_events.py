@@ -27,6 +27,12 @@ def test_windows_of_sound_count_for_what_they_span():
     assert events_of([0.9, 0.3, 0.9, 0.6, 0.6, 0.9], span=0.25) == events_of([0.9, 0.6] * 20) == []
 
 
+def test_one_picture_starts_an_event_where_pictures_are_rare_but_two_end_it():
+    expected = [("start", "dog", 0.9, 0.1), ("end", "dog", 0.9, 0.5)]
+    assert events_of([0.3, 0.9, 0.3, 0.9, 0.3, 0.3], hold=0.04) == expected
+    assert events_of([0.9, 0.3], hold=0.04) == events_of([0.3, 0.9, 0.3], hold=0.06) == []
+
+
 def test_a_filter_and_an_unsure_scene():
     assert events_of([0.9] * 10, only=["Cat"]) == events_of([0.4] * 100) == []
     assert [x[0] for x in events_of([0.9] * 10, only=["DOG"])] == ["start", "end"]

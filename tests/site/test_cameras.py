@@ -21,7 +21,8 @@ from pgc_runtime.live.service import Service
 from pgc_runtime.site import cameras as cameras_module
 from pgc_runtime.site.cameras import Cameras
 from pgc_runtime.site.file import read_site
-from servers import wait_for
+from servers import Serve, wait_for
+from triton_server import Triton
 
 
 class Tally(Output):
@@ -196,6 +197,31 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
         wait_for(lambda: tally.events.count(("far", "start", "2")) == 2)
     assert caplog.text.count("far: The model is down (the server is away); retrying") == 1
     assert "near: The model" not in caplog.text
+
+
+@pytest.mark.full
+def test_cameras_on_a_real_triton_server_that_comes_late_and_is_lost(
+    site_file, film, bundle_of, tmp_path
+):
+    def count(camera, event):
+        return sum((x["camera"], x["event"]) == (camera, event) for x in run.lines)
+
+    bundle, models = bundle_of("cav-mae", "fp32", "tensorrt"), tmp_path / "models"
+    assert invoke(main, "build", bundle, "--triton", models).exit_code == 0
+    with Triton(models) as server:
+        server.stop()
+        remote = f'bundle = "{bundle}"\ndevice = "{server.device}"\n'
+        text = tables(near=film("1"), a=film("1")) + remote + tables(b=film("2")) + remote
+        with Serve(site_file(f"preview = false\n{text}")) as run:
+            wait_for(lambda: count("near", "start"))
+            server.start()
+            wait_for(lambda: count("a", "start") and count("b", "start"))
+            server.stop()
+            run.says("b: The model is down")
+            wait_for(lambda: count("a", "end") and count("b", "end"))
+            server.start()
+            wait_for(lambda: count("a", "start") == count("b", "start") == 2)
+            assert (count("near", "end"), run.end()) == (0, 0)
 
 
 def test_a_decoder_that_falls_behind_skips_to_a_key_frame_and_keeps_the_sound():

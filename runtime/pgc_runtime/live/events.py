@@ -28,6 +28,8 @@ class EventDetector:
 
     A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
     new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
+    Where pictures are over twice the hold apart, as in overload, one is enough for a start: the next
+    may come too late for a passing car.
     """
 
     def __init__(
@@ -54,7 +56,7 @@ class EventDetector:
         self._lasted: dict[int, float] = {}  # how long each has qualified for a change
         self._doubted: dict[int, float] = {}  # the same, of those that the last window let slip
         self._since: dict[int, float] = {}
-        self._time = 0.0
+        self._time: float | None = None  # of the last result
 
     @property
     def active(self) -> list[str]:
@@ -84,7 +86,10 @@ class EventDetector:
             self._peaks[index] = max(self._peaks[index], float(scores[index]))
         ending = [index for index in self._peaks if scores[index] < self._release]
         changing = ending + sorted(high - self._peaks.keys())
-        before, step = self._doubted | self._lasted, span or time - self._time
+        gap = 0.0 if self._time is None else time - self._time
+        before, step = self._doubted | self._lasted, span or gap
+        if step > 2 * self._hold:
+            before |= dict.fromkeys(high - self._peaks.keys(), 0.0)
         self._doubted = {
             index: lasted
             for index, lasted in self._lasted.items()
@@ -110,4 +115,5 @@ class EventDetector:
             for index, peak in self._peaks.items()
         ]
         self._peaks, self._lasted, self._doubted, self._since = {}, {}, {}, {}
+        self._time = None
         return events

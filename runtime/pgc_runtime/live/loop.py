@@ -334,15 +334,20 @@ def answer_all(takes: Mapping[Live, Take]) -> dict[Live, LiveResult | None]:
     """Classify a frame for each of several that share a `Model`. A failure is left in `fault`."""
     batch = {live: take for live, take in takes.items() if live._suits_a_batch(take)}
     answers: dict[Live, LiveResult | None] = {}
+    lost: Exception | None = None  # after which the others need not wait for the same time-out
     if len(batch) > 1:
         try:
             frames = [live._frame(take) for live, take in batch.items()]
             results = step_all([live.classifier for live in batch], frames)
             answers = {x: x._finish(batch[x], y, True) for x, y in zip(batch, results, strict=True)}
         except Exception as error:
-            for live, take in batch.items():
-                if may_pass(error):
-                    live._fail(take, error)
-                # Alone, it shows whose frame it was. Some have learned from theirs already.
-                answers[live] = None if may_pass(error) else live._answer(take, may_learn=False)
-    return answers | {x: x._answer(take) for x, take in takes.items() if x not in answers}
+            lost = error if may_pass(error) else None
+    for live, take in ((x, take) for x, take in takes.items() if x not in answers):
+        if lost:
+            live._fail(take, lost)
+            answers[live] = None
+        else:
+            # Alone, a refused batch's frames show whose fault it was. Some were learned already.
+            answers[live] = live._answer(take, may_learn=len(batch) < 2 or live not in batch)
+            lost = live.fault if live.fault and may_pass(live.fault) and not answers[live] else None
+    return answers

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import PurePath
 
 from pgc_runtime.live.addresses import Url, is_pipeline, is_url, tidy
@@ -15,6 +16,7 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:12]
 
 
+@lru_cache(2048)
 def slug(name: str) -> str:
     """Return the name's words in lower case, joined by hyphens."""
     words = "-".join(re.findall(r"\w+", unicodedata.normalize("NFKC", name).casefold()))
@@ -27,6 +29,7 @@ def is_name(name: str) -> bool:
     return bool(name.strip()) and name.isprintable() and len(name) <= LONGEST_NAME
 
 
+@lru_cache
 def name_of(address: str) -> str:
     """Name a sensor after its address, so that the order of the flags does not matter."""
     address = tidy(address)

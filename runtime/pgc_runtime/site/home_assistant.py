@@ -92,7 +92,8 @@ class HomeAssistant(Output):
         """An empty payload clears the topic."""
         if not payload or self._retained.get(topic) != payload:
             self._retained[topic] = payload
-            self._flag.client.publish(topic, payload, qos=0, retain=True)
+            if self._flag.client.is_connected():
+                self._flag.client.publish(topic, payload, qos=0, retain=True)
         if not payload:
             del self._retained[topic]
 

@@ -38,6 +38,7 @@ const LISTS = {
     make: ({ caption }) => item(caption, "", [`${titleOfKey(caption.feed)} · ${moment(caption.time)}`], "",
       [teaching("Teach", caption)]),
     update(card, { caption }) {
+      card.classList.add("doubt");
       $("strong", card).textContent = caption.answers.slice(0, 2).map(([x, y]) => `${x} ${percent(y)}`).join(" or ");
     },
   },
