@@ -21,7 +21,7 @@ from pgc_runtime.site.plan import (
     state_beside,
 )
 
-OF_CAMERA = ("method", "device", "arrays", "views", "audio_hop")
+OF_CAMERA = ("method", "device", "arrays", "views", "audio_hop", "reuse")
 
 
 def site_of(

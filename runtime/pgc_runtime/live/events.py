@@ -28,8 +28,8 @@ class EventDetector:
 
     A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
     new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
-    Where pictures are over twice the hold apart, as in overload, one is enough for a start: the next
-    may come too late for a passing car.
+    Where pictures are over twice the hold apart, as in overload, one is enough for a start: the
+    next may come too late for a passing car.
     """
 
     def __init__(

@@ -14,6 +14,7 @@ PAUSES_HELD = 3  # the longest that a packet waits, in such pauses
 FADING = 0.9  # of the longest pause, at each shorter one
 CATCHING_UP = 1.02  # a live stream's speed, so that delay drains away and no clock's drift adds any
 MOST_PACKETS, MOST_BYTES = 4000, 32e6  # read ahead
+FILE_PACKETS = 256  # of a local file, which has no pauses to bridge
 LAG = 0.5  # seconds that a consumer may fall behind before it is sent on to a key frame
 POLL = 0.05  # seconds
 
@@ -38,8 +39,10 @@ class Schedule:
     A recording, which comes as fast as it is read, keeps to its own times.
     """
 
-    def __init__(self, is_recorded: bool, expected_pause: float = PAUSE) -> None:
-        self.is_recorded, self.pause = is_recorded, expected_pause
+    def __init__(
+        self, is_recorded: bool, expected_pause: float = PAUSE, most_packets: int = MOST_PACKETS
+    ) -> None:
+        self.is_recorded, self.pause, self._most = is_recorded, expected_pause, most_packets
         self._tracks: dict[int, deque[_Held]] = {}
         self._count = self._held = self._bytes = 0
         self._newest = self._bursty_until = self._origin = self._reached = -math.inf
@@ -47,7 +50,7 @@ class Schedule:
 
     @property
     def is_full(self) -> bool:
-        return self._held >= MOST_PACKETS or self._bytes >= MOST_BYTES
+        return self._held >= self._most or self._bytes >= MOST_BYTES
 
     def add(self, timed: Timed, now: float) -> int:
         """Return the number by which `take` will name this packet."""

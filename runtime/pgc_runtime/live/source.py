@@ -1,6 +1,8 @@
 """What every camera, microphone and stream shares: a thread that reopens it until told to stop."""
 
 import math
+import os
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -17,6 +19,8 @@ from pgc_runtime.sensors.picture import Picture
 
 FIRST_RETRY, SLOWEST_RETRY = 0.25, 8.0  # seconds
 OPEN_TIMEOUT = 5.0
+FULL_SHARES = 4  # decoders that get the processor as any thread does
+NICE_STEP = 1.25  # by which Linux divides a thread's share for each point
 
 
 class Source(ABC):
@@ -33,6 +37,7 @@ class Source(ABC):
         self.finished, self.refusal = False, ""
         self.usual_pause = 0.0  # seconds that the link may be silent for no fault
         self.opening_until = math.inf
+        self.peers = 1  # the cameras in this process, itself among them
         self.sound_varied = -math.inf  # when the samples last varied, or came after a break
         self._stopping, self._is_stale = threading.Event(), False
         # A daemon, as closing a device blocks for as long as its driver is stalled.
@@ -83,6 +88,10 @@ class Source(ABC):
             self._announce()
 
     def _keep_capturing(self) -> None:
+        if self.pictures and self.peers > FULL_SHARES and sys.platform == "linux":
+            # Or in overload, many decoders would leave the model almost no time. On Linux this
+            # lowers the calling thread alone.
+            os.nice(round(math.log(self.peers / FULL_SHARES, NICE_STEP)))
         pause = FIRST_RETRY
         while not (self._stopping.is_set() or self.finished):
             opened, self._is_stale = time.monotonic(), False

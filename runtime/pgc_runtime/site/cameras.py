@@ -120,6 +120,7 @@ class Cameras(Output):
                 views=own.views,
                 region=plan.region,
                 state=file,
+                reuse=own.reuse,
             )
             live = Live(
                 classifier,
@@ -175,6 +176,7 @@ class Cameras(Output):
         plans = [*plan.zones, *(camera.drawn(*x) for x in drawn if slug(x[0]) not in written)]
         feeds = [self.open_zone(camera, zone).feed for zone in plans]
         for source in sources:
+            source.peers = len(self.plan.cameras)
             source.start(feeds[0].live.news.set)
             self._sources.append(source)
         self.service.add(feeds)

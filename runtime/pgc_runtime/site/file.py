@@ -113,7 +113,9 @@ class _Reader:
             zones.insert(0, ZonePlan("", _region(own, place), rules, state))
         elif not zones:
             raise InputError(f"{place}.whole_picture is false, and there is no zone; add one")
-        options = {x: table[x] for x in table.keys() & {"method", "arrays", "hop", "audio_hop"}}
+        options = {
+            x: table[x] for x in table.keys() & {"method", "arrays", "hop", "audio_hop", "reuse"}
+        }
         if "resolution" in table:
             with blamed_on(joined(place * ("resolution" in own), "resolution")):
                 options["resolution"] = picture_size(table["resolution"])

@@ -42,6 +42,7 @@ SHARED = RULES | {
     "views": Key(list[Text] | Text, 'a list of views, such as ["audio"]'),
     "hop": Key(Seconds, "the seconds between results, such as 0.2"),
     "audio_hop": Key(Interval, "the seconds between windows of sound, such as 0.5"),
+    "reuse": Key(bool, "true or false, without quotes"),
     "resolution": Key(Text, 'a width and a height, such as "1920x1080"'),
 }
 STATE = {"state": Key(Text, 'a file, such as "door.state"')}

@@ -51,6 +51,7 @@ class CameraPlan:
     resolution: tuple[int, int] = RESOLUTION
     hop: float = 0.0
     audio_hop: float | None = None
+    reuse: bool = True
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ SECONDS = click.FloatRange(0.001, 86_400)
 SHARE = click.FloatRange(0, 1)
 FOR_EVENTS = ("threshold", "hysteresis", "hold", "only")
 FOR_LIVE = ("resolution", "audio_hop", "mqtt", "discovery", "preview", "save_every")
-FOR_CLASSIFIER = ("method", "device", "threads", "arrays", "views", "region", "state")
+FOR_CLASSIFIER = ("method", "device", "threads", "arrays", "views", "region", "state", "reuse")
 
 
 class Address(click.types.StringParamType):
@@ -39,6 +39,11 @@ class Address(click.types.StringParamType):
     "--state",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Resume what was learned from this file, and save it there.",
+)
+@click.option(
+    "--reuse/--no-reuse",
+    default=True,
+    help="Keep a picture's or silence's features while nothing changes.",
 )
 @results_format_option
 @click.option(
