@@ -14,7 +14,7 @@ PAUSES_HELD = 3  # the longest that a packet waits, in such pauses
 FADING = 0.9  # of the longest pause, at each shorter one
 CATCHING_UP = 1.02  # a live stream's speed, so that delay drains away and no clock's drift adds any
 MOST_PACKETS, MOST_BYTES = 4000, 32e6  # read ahead
-FILE_PACKETS = 256  # of a local file, which has no pauses to bridge
+FILE_PACKETS = 32  # of each track of a local file, which has no pauses to bridge
 LAG = 0.5  # seconds that a consumer may fall behind before it is sent on to a key frame
 POLL = 0.05  # seconds
 
@@ -36,13 +36,14 @@ class Schedule:
     """When each packet is due. It reads no clock.
 
     Nothing waits on a steady link. On a bursty one, as HLS is, packets are spread over the pauses.
-    A recording, which comes as fast as it is read, keeps to its own times.
+    A recording, which comes as fast as it is read, keeps to its own times. `file_tracks` counts a
+    local file's, one of which may be stored far behind another.
     """
 
     def __init__(
-        self, is_recorded: bool, expected_pause: float = PAUSE, most_packets: int = MOST_PACKETS
+        self, is_recorded: bool, expected_pause: float = PAUSE, file_tracks: int = 0
     ) -> None:
-        self.is_recorded, self.pause, self._most = is_recorded, expected_pause, most_packets
+        self.is_recorded, self.pause, self._file_tracks = is_recorded, expected_pause, file_tracks
         self._tracks: dict[int, deque[_Held]] = {}
         self._count = self._held = self._bytes = 0
         self._newest = self._bursty_until = self._origin = self._reached = -math.inf
@@ -50,7 +51,9 @@ class Schedule:
 
     @property
     def is_full(self) -> bool:
-        return self._held >= self._most or self._bytes >= MOST_BYTES
+        stocked = sum(len(track) >= FILE_PACKETS for track in self._tracks.values())
+        has_enough = 0 < self._file_tracks <= stocked
+        return has_enough or self._held >= MOST_PACKETS or self._bytes >= MOST_BYTES
 
     def add(self, timed: Timed, now: float) -> int:
         """Return the number by which `take` will name this packet."""

@@ -15,7 +15,7 @@ from pgc_runtime.extras import DeviceError
 from pgc_runtime.live.addresses import Url, is_url, tidy
 from pgc_runtime.live.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.live.health import CAMERA, MICROPHONE, STALL
-from pgc_runtime.live.pacing import FILE_PACKETS, MOST_PACKETS, PAUSE, Pacer, Schedule, Timed
+from pgc_runtime.live.pacing import PAUSE, Pacer, Schedule, Timed
 from pgc_runtime.live.secrets import concealed
 from pgc_runtime.live.source import OPEN_TIMEOUT, Source, cause_of
 from pgc_runtime.media.files import read_errors_explained
@@ -92,7 +92,7 @@ class Stream(Source):
         has_video = bool(container.streams.video)
         self.sensors = found | self.sensors - (set() if has_video else {CAMERA})
         pause = USUAL_SEGMENT if container.format.name in SEGMENTED else PAUSE
-        schedule = Schedule(self._is_recording, pause, MOST_PACKETS if self._url else FILE_PACKETS)
+        schedule = Schedule(self._is_recording, pause, 0 if self._url else len(timeline.streams))
         with closing(Pacer(self._timed(timeline), schedule, self._is_wanted)) as packets:
             for packet, delay in packets:
                 self.usual_pause = schedule.pause
