@@ -71,6 +71,11 @@ def standard(_runs: object) -> Substitutes:
     return {}
 
 
+def for_static_int8(_runs: object) -> Substitutes:
+    """OpenVINO's exact GELU is faster than its approximation, and within 5e-4 of it."""
+    return {functional.gelu: lambda x, approximate="none": functional.gelu(x)}
+
+
 def for_cpu(_runs: object) -> Substitutes:
     return {attention: fused_attention, functional.gelu: _gelu}
 

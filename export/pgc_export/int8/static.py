@@ -25,6 +25,7 @@ ONE_SIDED = 0.1  # a tensor that goes less far below zero than this, of its peak
 BUSY_CHANNEL = 0.97  # the quantile of an activation's channels whose range all of them get
 SHARES_AT_FULL_RANGE = (0.01, 0.1, 0.4, 0.75)  # of the channels; each is tried
 WORST_ERROR = 0.04  # relative to the spread of a layer's output, or of the stream that it joins
+FAINT_ERROR = 3  # times the median layer's, on the input for which a layer is worst
 
 
 class Channels:
@@ -47,7 +48,8 @@ class Channels:
 
     @property
     def tokens(self) -> Floats:
-        return np.concatenate(self._kept)
+        """(inputs, tokens, width)"""
+        return np.stack(self._kept)
 
     @property
     def mean(self) -> Floats:
@@ -141,6 +143,7 @@ class StaticLinearLayers:
         for feed in progress(feeds, "Measuring activations"):
             for name, array in run(feed).items():
                 seen[name].add(array)
+        worst: dict[str, float] = {}
         for name, nodes in progress(users.items(), "Quantising"):
             channels = seen[name]
             if channels.most_tokens == 1 and not every:  # one token costs nothing in fp32
@@ -149,12 +152,18 @@ class StaticLinearLayers:
             for node in nodes:
                 weight = _weight(node)
                 form = StaticLinear(weight, grid, channels.mean)
-                exact = channels.tokens @ weight
-                error = np.linalg.norm(form(channels.tokens) - exact, axis=1).mean()
-                spread = _spread(seen[sums[node]].tokens if node in sums else exact)
-                if every or error <= WORST_ERROR * spread:
+                tokens = channels.tokens.reshape(-1, len(weight))
+                exact, shape = tokens @ weight, (len(feeds), KEPT_TOKENS, -1)
+                errors = np.linalg.norm((form(tokens) - exact).reshape(shape), axis=2).mean(axis=1)
+                outputs = seen[sums[node]].tokens if node in sums else exact.reshape(shape)
+                if every or errors.mean() <= WORST_ERROR * _spread(np.concatenate(outputs)):
                     self._forms[node.name] = form
                     self.work[node.name] = channels.most_tokens * weight.size
+                    worst[node.name] = (errors / list(map(_spread, outputs))).max()
+        # A fixed grid is coarse for a dark or blank input, which a few early layers cannot bear.
+        for name, error in worst.items():
+            if not every and error > FAINT_ERROR * np.median([*worst.values()]):
+                del self._forms[name], self.work[name]
 
     def write(self, nodes: Mapping[str, Any]) -> None:
         rounded: dict[Grid, Any] = {}
@@ -172,7 +181,7 @@ def _sum(node: Any) -> str | None:
 
 
 def _spread(tokens: Floats) -> float:
-    return float(np.median(np.linalg.norm(tokens - tokens.mean(axis=0), axis=1)))
+    return float(np.median(np.linalg.norm(tokens - tokens.mean(axis=0), axis=1)) + TINY)
 
 
 def _write_grid(node: Any, grid: Grid) -> Any:

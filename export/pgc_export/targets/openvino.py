@@ -14,7 +14,9 @@ TARGET = Target(
     batched=False,
     precisions={
         **tensorrt.TARGET.precisions,
-        "int8": Precision("kernels:standard", partial(quantised, linear=StaticLinearLayers), 32),
+        "int8": Precision(
+            "kernels:for_static_int8", partial(quantised, linear=StaticLinearLayers), 32
+        ),
     },
     engine=partial(OpenVinoEngine, options=Options()),
 )
