@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from pgc_export.graphs import Feed, constant, runner, tidy, weights
+from pgc_export.graphs import Feed, runner, tidy, weights
 from pgc_export.int8.convolutions import Convolutions
 from pgc_export.int8.linear import LinearLayers
 from pgc_runtime.progress import progress
@@ -20,7 +20,6 @@ def quantised(
     model: ir.Model, feeds: Sequence[Feed], linear: Any = LinearLayers
 ) -> Iterator[ir.Model]:
     """Yield versions that leave more and more of the most sensitive layers in fp32."""
-    _fold_weights(model, feeds[0])
     for every in (False, True):  # layers that gain little are taken only if there are no others
         kinds = linear(model, feeds, every), Convolutions(model, feeds, every)
         if work := kinds[0].work | kinds[1].work:
@@ -68,21 +67,6 @@ def quantised(
             f"the others hold {kept:.0%} of the weights"
         )
         yield copy
-
-
-def _fold_weights(model: ir.Model, feed: Feed) -> None:
-    """Work out the weights that a model cuts from larger ones, which the exporter leaves undone."""
-    graph: Any = model.graph
-    made = set()
-    for node in graph:
-        is_fixed = all(x in made or (x is not None and x.is_initializer()) for x in node.inputs)
-        if node.op_type in ("Slice", "Split", "Transpose") and is_fixed:
-            made.update(node.outputs)
-    if nodes := [x for x in graph if x.op_type in ("MatMul", "Gemm") and x.inputs[1] in made]:
-        arrays = runner(model, [node.inputs[1].name for node in nodes], optimised=False)(feed)
-        for node in nodes:
-            node.replace_input_with(1, constant(graph, arrays[node.inputs[1].name]))
-        tidy(model)
 
 
 def _squared_error(exact: Sequence[Feed], rounded: Sequence[Feed]) -> float:

@@ -13,7 +13,16 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from pgc_export.graphs import Feed, constant, insert, replace_value, runner, sole_user, weights
+from pgc_export.graphs import (
+    Feed,
+    constant,
+    insert,
+    replace_value,
+    runner,
+    sole_user,
+    tidy,
+    weights,
+)
 from pgc_export.int8 import LARGEST_FACTOR
 from pgc_export.int8.linear import TINY, _bias, _weight
 from pgc_runtime.progress import progress
@@ -131,6 +140,7 @@ class StaticLinearLayers:
         self.work: dict[str, int] = {}
         self._forms: dict[str, StaticLinear] = {}
         users: dict[str, list[Any]] = defaultdict(list)  # queries, keys and values share a grid
+        _fold_weights(model, feeds[0])
         graph: Any = model.graph
         for node in graph:
             if _weight(node) is not None:
@@ -172,6 +182,21 @@ class StaticLinearLayers:
                 if form.grid not in rounded:
                     rounded[form.grid] = _write_grid(nodes[name], form.grid)
                 form.write(nodes[name], rounded[form.grid])
+
+
+def _fold_weights(model: ir.Model, feed: Feed) -> None:
+    """Work out the weights that a model cuts from larger ones, which the exporter leaves undone."""
+    graph: Any = model.graph
+    made = set()
+    for node in graph:
+        is_fixed = all(x in made or (x is not None and x.is_initializer()) for x in node.inputs)
+        if node.op_type in ("Slice", "Split", "Transpose") and is_fixed:
+            made.update(node.outputs)
+    if nodes := [x for x in graph if x.op_type in ("MatMul", "Gemm") and x.inputs[1] in made]:
+        arrays = runner(model, [node.inputs[1].name for node in nodes], optimised=False)(feed)
+        for node in nodes:
+            node.replace_input_with(1, constant(graph, arrays[node.inputs[1].name]))
+        tidy(model)
 
 
 def _sum(node: Any) -> str | None:
