@@ -184,7 +184,8 @@ def server(repository):
 
 
 @pytest.mark.full
-def test_every_command_gives_what_the_cpu_gives(batched, server, tmp_path):
+def test_every_command_gives_what_the_cpu_gives(batched, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where pgc eval writes its report
     device = ["--device", server.device]
     assert "Parity passed" in invoke(main, "verify", batched, *device).stdout
     remote, local = (run_lines(batched, demo.VIDEO, *x) for x in (device, ["--device", "cpu"]))
