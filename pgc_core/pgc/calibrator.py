@@ -20,6 +20,7 @@ from pgc_core.schema import Entry
 from pgc_core.state_file import Snapshot
 
 WHOLE_FRAME = 0.999  # of novelty, so that ten tenths make one despite rounding
+CLASSES_A_FRAME = 15  # of a large head, which space its first refits as one frame would
 QUICK_REFIT = 2**19  # numbers in the memory, up to which a whole refit runs in one frame
 
 
@@ -149,7 +150,9 @@ class Pgc(Calibrator[PgcState]):
             state.untested = 0
             if change.has_changed(heads, state.fit, memory, options):
                 self._start_afresh(options.window)
-        if state.unfitted >= max(2, options.growth * memory.count) and not state.refit_steps:
+        # With a large head, a refit is dear however few the frames are.
+        size = max(memory.count, heads.classes / CLASSES_A_FRAME)
+        if state.unfitted >= max(2, options.growth * size) and not state.refit_steps:
             self._begin_refit()
 
     def _start_afresh(self, kept: int) -> None:

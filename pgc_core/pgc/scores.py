@@ -38,16 +38,16 @@ def answer(
         return evidence.frozen
     has_returned = evidence.from_memory < options.repeat <= evidence.from_scene
     standing = max(has_returned, min(1.0, prior.share(label) / options.share - 1))
+    freedom = evidence.variety * max(0.0, (turnover - options.sure) / (1 - options.sure))
     if odds <= own:
         # Or an event would be outscored by a background that is held to the frozen model's score.
-        is_agreed = not standing and label == first
+        is_agreed = not (standing and freedom) and label == first
         return evidence.frozen if is_agreed else logits
     sure = math.log(options.sure / (1 - options.sure))
     static = plausible_odds(own, sure, sure)
     # The head tells a frame that fits no label better than Gaussians that have learned from it.
     moving = min(odds, max(own, 0) + 1.5 * sure)
     usual = min(moving, plausible_odds(own, sure, min(0, leader)))
-    freedom = evidence.variety * max(0.0, (turnover - options.sure) / (1 - options.sure))
     allowed = static + freedom * (moving + standing * (usual - moving) - static)
     allowed += evidence.taught * (odds - allowed)
     return logits if allowed >= odds else tempered(logits, label, allowed)
