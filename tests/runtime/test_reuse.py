@@ -207,7 +207,7 @@ def test_eval_replays_what_a_file_gives(model, scene, tmp_path):
 @pytest.mark.full
 def test_half_of_a_real_cameras_frames_repeat(name):
     held, changes = None, []
-    with av.open(shared_path(f"cameras/{name}.mp4")) as file:
+    with av.open(shared_path(f"data/cameras/{name}.mp4")) as file:
         for frame in file.decode(video=0):
             thumbnail = Thumbnail.of(frame.to_ndarray(format="rgb24"), SQUEEZED, "rgb")
             changes.append(not (held and held.is_like(thumbnail, lambda: np.inf)))
