@@ -3,6 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
 PYTEST ?= pytest
+WORKERS ?= --numprocesses 2 --dist loadfile
 INSTALLED := .venv/installed
 
 .PHONY: demo test test-full test-gpu lint
@@ -14,10 +15,10 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/score_demo.py build/demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest $(WORKERS)
 
 test-full: $(INSTALLED)
-	$(BIN)/pytest -m ""
+	$(BIN)/pytest $(WORKERS) -m ""
 
 # In an environment that has the extras export,dev,cuda or export,dev,cpu,tensorrt:
 # make test-gpu PYTEST=path/to/pytest

@@ -32,6 +32,8 @@ def home(tmp_path, monkeypatch):
         folder = tmp_path / "clips" / str(int(digit) % 2)
         folder.mkdir(parents=True, exist_ok=True)
         write_clip(folder / f"{index}.mkv", [(0, moment.image)], [(0, moment.audio)])
+        (tmp_path / "sounds" / folder.name).mkdir(parents=True, exist_ok=True)
+        write_clip(tmp_path / "sounds" / folder.name / f"{index}.wav", [], [(0, moment.audio)])
     shutil.copy(demo.VIDEO, "door.mp4")
     (tmp_path / "labels.txt").write_text("a digit\na cat\n")
     Image.fromarray(moment.image).save("photo.jpg")
@@ -40,13 +42,13 @@ def home(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("downloads", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_the_readme(home, downloads):
-    """The bundle called `named` is SigLIP's, which takes 800 MB."""
-    chosen = [words for words in commands(PAGES[0]) if ("named" in words) == downloads]
+    """Only the one called `bundle` needs no download."""
+    chosen = [words for words in commands(PAGES[0]) if ("bundle" in words) != downloads]
     assert chosen
     for name, *arguments in chosen:
-        if "--camera" in arguments:  # whatever sensors this machine has, it runs until told to stop
+        if "--microphone" in arguments:  # with any sensors or none, it runs until told to stop
             with Run(*arguments[1:]) as run:
-                run.says("The camera is")
+                run.says("The microphone is")
                 assert run.end() == 0
         else:
             result = invoke(command_of(name), *arguments)
