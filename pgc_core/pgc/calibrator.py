@@ -67,6 +67,7 @@ class Pgc(Calibrator[PgcState]):
 
     def _initial_state(self) -> PgcState:
         self._shares: dict[str, float] = {}
+        self._repeats = 0
         self._leading: dict[tuple[str, ...], Array] = {}
         self.layout = Heads(self.heads, self.classes)
         self._keys = Keys(self.layout)
@@ -105,9 +106,13 @@ class Pgc(Calibrator[PgcState]):
         state.novelty += novelty
         is_whole = state.novelty >= WHOLE_FRAME
         state.novelty -= is_whole
-        state.turnover += (
-            is_whole * (evidence.variety - state.turnover) / (1 + options.prior_frames)
-        )
+        # A repeat leaves the state alone, but the next frame that counts knows of the stillness.
+        self._repeats += not novelty and not evidence.variety
+        if is_whole:
+            kept = options.prior_frames / (1 + options.prior_frames)
+            state.turnover *= kept ** (1 + self._repeats)
+            state.turnover += (1 - kept) * evidence.variety
+            self._repeats = 0
         has_moved = is_whole and evidence.from_scene >= options.repeat
         belief = prior.belief if has_moved else prior.previous
         answer = scores.answer(evidence, prior, belief, float(state.turnover), options)
