@@ -1,4 +1,5 @@
 import shutil
+import signal
 from functools import cache
 
 import pytest
@@ -25,6 +26,12 @@ def private_cache(tmp_path_factory):
         patch.setenv("HF_HOME", constants.HF_HOME)  # downloaded models stay where they are
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hangups_are_heard():
+    """Under nohup, the programs that tests start would rightly ignore SIGHUP too."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,7 @@ def test_a_damaged_state_is_moved_aside_and_the_new_one_is_saved_and_guarded(
     state.write_text("damaged")
     with replaying(demo_bundle, state, "--method", "adapgc") as run:
         run.says("moved it to site.state.refused-")
-        wait_for(lambda: len(run.lines) > 3)
+        wait_for(lambda: sum("fused" in x["views"] for x in run.lines) > 3)  # adapgc needs it
         second = invoke(main, "run", demo_bundle, "--camera", demo.VIDEO, "--state", state)
         assert "in use by another run" in error_line(second)
         assert run.end(stop) == 0

@@ -90,6 +90,8 @@ async function openDrawing(feed, zone) {
     return [(event.clientX - left) / width, (event.clientY - top) / height]
       .map(share => Math.round(100 * Math.min(Math.max(share, 0), 1)));
   };
+  // Or a quick drag is a fling, and the next tap only stops that.
+  view.addEventListener("touchstart", event => event.preventDefault(), { passive: false });
   view.onpointerdown = down => {
     const [x, y] = pointOf(down);
     view.setPointerCapture(down.pointerId);
