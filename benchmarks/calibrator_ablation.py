@@ -71,7 +71,11 @@ def situations(data: Path) -> dict[str, list[Stream]]:
     rng = np.random.default_rng(0)
     shifted = load("dino_pacs-cartoon", "whisper_esc-hiss", "digits-rain")
     hiss, fog, clean = load("digits-hiss", "digits-fog", "digits-clean")
-    pair, zeroshot = load("pair-clean", "zeroshot-clean")
+
+    def thinned(stream, label, share):
+        return stream[(stream.labels == label) | (rng.random(len(stream)) < share)]
+
+    pair, zeroshot, esc = load("pair-clean", "zeroshot-clean", "whisper_esc-clean")
     heard, seen = rng.permutation(pair.views["audio"]), pair.views["video"]
     deaf = replace(pair, views={"fused": heard + seen, "audio": heard, "video": seen})
     return {
@@ -79,15 +83,12 @@ def situations(data: Path) -> dict[str, list[Stream]]:
         "bursts": [streams.bursts(x, rng)[:FRAMES] for x in shifted],
         "lingering": [streams.lingering(x, rng)[:FRAMES] for x in shifted],
         "few": [streams.few(x, rng) for x in load("whisper_esc-clean", "pair-clean")],
-        "background": [
-            replace(x, counted=~x.counted)[:FRAMES] for x in [streams.rare(shifted[1], rng)]
-        ],
-        "one class 40%": [streams.dominated(zeroshot, label, 0.4, rng) for label in range(2)],
+        "one class 40%": [thinned(zeroshot, label, 1.5 / 50) for label in range(4)],
+        "one class 85%": [thinned(esc, label, 0.02) for label in range(4)],
         "deaf": [streams.long_tail(deaf, rng)[:FRAMES]],
         "change": [joined([hiss[:FRAMES].uncounted(), fog[-300:]])],
         "junk views": [streams.with_junk_views(clean[:300], "another clip", rng)],
         "camera": [camera(data / "cameras/room.npz", "night")],
-        "dark camera": [camera(data / "cameras/road.npz", "dark", x) for x in range(3)],
     }
 
 

@@ -72,6 +72,9 @@ def conflict(heads: Heads, fit: Fit, frames: Frames, weights: Array, options: Pg
     answers = [probabilities(frames.logits[:, x, :] + fit.intercept) for x in sensors]
     for one, other in combinations([x - weights @ x for x in answers], 2):
         first, second, shared = (xp.sum(weights @ x) for x in (one**2, other**2, one * other))
+        # Less its standard error, as a few frames agree by chance.
+        products = xp.sum(one * other, axis=1) - shared
+        shared = shared - xp.sqrt((weights * weights) @ (products * products))
         agreement = heads.ramp(shared / (first * second + TINY), options.separation)
         variety = heads.ramp(xp.minimum(first, second), 1 - options.sure)
         worst = xp.maximum(worst, variety * (1 - agreement))

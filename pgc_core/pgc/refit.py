@@ -82,7 +82,7 @@ class Refit:
         health = fit.diversity * xp.maximum(1 - size / options.separation, heads.zero)
         health *= xp.min(heads.is_known)
         fit.conflict = explained * fusion.conflict(heads, fit, frames, plain, options)
-        fit.correction = (1 - fit.conflict) * (1 - health / 2)
+        fit.correction = (1 - fit.conflict) * (1 - health * (1 - options.share))
         # In a run, the Gaussians of the classes before it would take in a class that is new.
         runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
         shuffled = fit.diversity * (1 - runs)
