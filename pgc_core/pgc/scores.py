@@ -46,7 +46,7 @@ def answer(
     sure = math.log(options.sure / (1 - options.sure))
     static = plausible_odds(own, sure, sure)
     # The head tells a frame that fits no label better than Gaussians that have learned from it.
-    moving = min(odds, max(own, own / 2) + 1.5 * sure)
+    moving = min(odds, max(own, own / 10) + 1.5 * sure)
     usual = min(moving, plausible_odds(own, sure, min(0, leader)))
     allowed = static + freedom * (moving + standing * (usual - moving) - static)
     allowed += evidence.taught * (odds - allowed)
