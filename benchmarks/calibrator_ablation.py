@@ -37,6 +37,7 @@ WITHOUT = {
     "centring": constant("centring.diversity", 0),
     "the test of diversity": constant("centring.diversity", 1),
     "the test of prevalence": constant("centring.prevalence", 0),
+    "the test of dominance": constant("centring.dominance", 0),
     "the discount": constant("weighting.discounts", 1),
     "the sensors' views": constant("fusion.fit_mixture", 0),
     "the test of the views": constant("fusion.view_weights", 1),

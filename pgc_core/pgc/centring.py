@@ -56,6 +56,18 @@ def prevalence(heads: Heads, logits: Array, weights: Array, options: PgcOptions)
     return is_common * is_flat * heads.ramp(varying, 1 - options.share)
 
 
+def dominance(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
+    """Return the evidence, from 0 to 1, that one class is truly in most frames.
+
+    The head often answers it, and its logit is skewed to the left: high but for the other frames.
+    """
+    xp = heads.xp
+    answers = xp.astype(logits == xp.max(logits, axis=1, keepdims=True), logits.dtype)
+    _, second, third = _moments(heads, logits, weights)
+    skews = third / (second + float(xp.finfo(logits.dtype).eps)) ** 1.5
+    return xp.max(heads.ramp(weights @ answers, 0.5) * heads.ramp(-skews, options.skewness))
+
+
 def _moments(heads: Heads, logits: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Return each class's mean, and second and third central moments, up to a common scale."""
     logits = logits / (heads.xp.max(heads.xp.abs(logits)) + TINY)  # so that no cube overflows

@@ -82,11 +82,7 @@ class Refit:
         health = fit.diversity * xp.maximum(1 - size / options.separation, heads.zero)
         health *= xp.min(heads.is_known)
         fit.conflict = explained * fusion.conflict(heads, fit, frames, plain, options)
-        fit.correction = (1 - fit.conflict) * (1 - health * (1 - options.share))
-        # In a run, the Gaussians of the classes before it would take in a class that is new.
-        runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
-        shuffled = fit.diversity * (1 - runs)
-        fit.gaussian_weight = gaussians.weight(heads, own @ self.labels, shuffled, options)
+        self.fit_weights(own, health)
 
         views = ((frames.logits[:, x, :], plain[:, x]) for x in range(len(heads.views)))
         prevalent = xp.stack([centring.prevalence(heads, *view, options) for view in views])
@@ -96,10 +92,24 @@ class Refit:
         fit.balance = strength * evenness * (1 - health) * (1 - xp.max(prevalent))
         centring.fit_offsets(heads, fit, frames, by_view, strength * (1 - prevalent))
         fit.view_weights = fusion.view_weights(heads, fit, frames, by_view, explained, options)
-        centring.fit_scales(heads, fit, frames, weights, (strength + fit.balance) / 2, options)
+        scaling = (strength * (1 - xp.max(prevalent)) + fit.balance) / 2
+        centring.fit_scales(heads, fit, frames, weights, scaling, options)
         if self.memory.examples:
             spread_out = fit.diversity * (1 - imbalance(heads, own @ self.labels, options) ** 2)
             teaching.fit_contrasts(heads, fit, self.memory, centred, spread_out, options)
+
+    def fit_weights(self, own: Array, health: Array) -> None:
+        """Weigh the correction against the frozen logits, and the Gaussians against the head."""
+        heads, fit, options = self.heads, self.fit, self.options
+        frozen = heads.frozen(self.frames)
+        dominance = centring.dominance(heads, frozen, heads.normalised(own), options)
+        # A few frames of other classes make a stream diverse, though its mean is one class's.
+        dominance *= heads.ramp(fit.diversity, 0.5)
+        fit.correction = (1 - fit.conflict) * (1 - dominance) * (1 - health * (1 - options.share))
+        # In a run, the Gaussians of the classes before it would take in a class that is new.
+        runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
+        shuffled = fit.diversity * (1 - runs)
+        fit.gaussian_weight = gaussians.weight(heads, own @ self.labels, shuffled, options)
 
     def relabel(self, gaussian_weight: float) -> None:
         heads, fit, memory, options = self.heads, self.fit, self.memory, self.options

@@ -126,6 +126,12 @@ def test_nor_is_one_that_comes_in_no_order(model, share, rng):
     assert min(gains) >= -HARM, gains
 
 
+def test_nor_is_one_whose_own_recordings_differ_as_classes_do(rng):
+    stream = Stream.load(shared_path("data/streams/whisper_esc-clean.npz"))
+    kept = ((stream.labels == label) | (rng.random(len(stream)) < 0.02) for label in range(8))
+    assert_no_worse([gain(stream[frames]) for frames in kept])
+
+
 @pytest.mark.parametrize("order", ["shuffled", "long-tail", "few", "bursts"])
 def test_a_sensor_that_is_sure_of_something_else_does_no_harm(order, rng):
     """The pair's fused view is its sound beside its picture; here the sound is another clip's."""

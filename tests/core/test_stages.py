@@ -62,6 +62,15 @@ def test_prevalence_tells_a_common_class_from_a_favoured_one(rng):
 
 
 @seeded
+def test_dominance_tells_a_class_in_most_frames_from_a_favoured_one(rng):
+    heads, first = heads_of("fused"), np.eye(CLASSES)[0]
+    noise, is_common = rng.standard_normal((FRAMES, CLASSES)), rng.random((FRAMES, 1)) < 0.8
+    true = np.where(is_common, 5 * first + noise, logits_of(rng, CLASSES)[0])
+    favoured = logits_of(rng, CLASSES, 6 * first)[0]
+    assert [centring.dominance(heads, x, EVENLY, OPTIONS) for x in (true, favoured)] == [1, 0]
+
+
+@seeded
 def test_the_offset_is_recovered_and_a_junk_view_gets_no_weight(rng):
     heads, offset = heads_of(*VIEWS), rng.standard_normal(CLASSES)
     heard, junk = logits_of(rng, CLASSES, offset)[0], logits_of(rng, CLASSES)[0]
