@@ -6,6 +6,7 @@ Second n of a recording shows grey level 8 n and sounds a tone of 300 + 100 n Hz
 import io
 import itertools
 import random
+import subprocess
 
 import av
 import numpy as np
@@ -16,6 +17,7 @@ from pgc_core import InputError
 from pgc_runtime.media import Fit, read_moments
 from pgc_runtime.media.timeline import Heard, Seen, Timeline
 from pgc_runtime.sensors.region import Region
+from servers import program
 
 WINDOW = 8000
 ALL = list(range(20))
@@ -320,6 +322,17 @@ def test_a_copy_that_is_cut_short_gives_what_it_has_and_then_an_error(clean, tmp
     with pytest.raises(InputError, match="cut short after 1"):
         found.extend(read_moments(path, WINDOW))
     assert at_their_times(range(10)).items() <= content(found)[0].items()
+
+
+@pytest.mark.parametrize("suffix", ["flv", "mp4", "wav"])
+def test_a_second_recording_that_cannot_be_read_is_not_dropped_in_silence(clean, tmp_path, suffix):
+    part, found = tmp_path / f"part.{suffix}", []
+    convert = [program("ffmpeg"), "-v", "error", "-t", "3", "-i", clean, "-ar", "22050", part]
+    subprocess.run(convert, check=True)
+    (joined := tmp_path / f"joined.{suffix}").write_bytes(2 * part.read_bytes())
+    with pytest.raises(InputError, match="another recording follows its first 3"):
+        found.extend(read_moments(joined, WINDOW))
+    assert len(found) == len(list(read_moments(part, WINDOW))) == 3
 
 
 @pytest.mark.parametrize(("codec", "hurt"), [(b"A_AAC", 1), (b"V_MPEG4/ISO/AVC", 0)])

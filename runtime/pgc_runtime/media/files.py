@@ -138,6 +138,11 @@ def _read_tracks(
     troubles.tell()
     if clip.is_cut_short:
         raise InputError(f"it is cut short after {clip.duration:.1f} s; copy it again")
+    if clip.has_unread_part:
+        raise InputError(
+            f"another recording follows its first {clip.duration:.1f} s, and this format cannot be "
+            "joined byte by byte; give the parts as separate files"
+        )
     if clip.was_interrupted:
         log.warning("%s, at %.1f s: the recording breaks off", path, clip.duration)
 

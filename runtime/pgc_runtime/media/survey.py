@@ -1,6 +1,8 @@
 """What a video or sound file really holds, from its packets rather than its header."""
 
 import math
+import mmap
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +27,8 @@ from pgc_runtime.media.timeline import (
 FORMATS_THAT_STATE_A_LENGTH = {"mov", "matroska", "flac"}
 TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would film their letters
 PICTURE_BRANDS = {"avif", "heic", "heix", "mif1"}  # FFmpeg would show one tile
+# How the formats begin of which FFmpeg reads one recording, whatever follows it in the file.
+HEADERS = {"flv": rb"FLV\x01.\0\0\0\x09", "mov": rb"\0\0\0.ftyp", "wav": rb"RIFF....WAVEfmt "}
 LENGTH_SLACK = 0.5  # seconds: encoders' padding and a last picture with no duration
 UNKNOWN_RIFF_SIZE = 0x7FFF0000  # recorders that write to a pipe state this size or more
 
@@ -42,6 +46,7 @@ class Survey:
     key_frames: int  # with timestamps, from which decoding can start
     is_cut_short: bool  # it lacks a part that its header promises
     was_interrupted: bool  # it ends within a fragment, as a recording does when power is lost
+    has_unread_part: bool  # another recording follows
 
 
 def check_format(container: InputContainer) -> None:
@@ -72,13 +77,14 @@ def survey(path: Path) -> Survey:
         if _format_name(container) == "mov":
             is_short |= walk.has_partial_packet
             is_fragmented = walk.packets > sum(x.frames for x in container.streams)
+        has_unread_part = _has_header_after(path, _format_name(container), walk.last_byte)
         audio, video = (
             next((x.index for x in streams if x.type == kind), None) for kind in ("audio", "video")
         )
     if last - first > MOST_DAYS * 86_400:
         raise LimitError(f"its timestamps span over {MOST_DAYS} days; split it")
     is_short |= _riff_is_cut_short(path)
-    flaws = is_short and not is_fragmented, is_short and is_fragmented
+    flaws = is_short and not is_fragmented, is_short and is_fragmented, has_unread_part
     key_frames = 0 if video is None else walk.key_frames[video]
     return Survey(audio, video, set(tracks), first, last - first, plan, key_frames, *flaws)
 
@@ -92,6 +98,7 @@ class _Walk:
         self.runs: dict[int, list[Run]] = defaultdict(list)
         self.key_frames: Counter[int] = Counter()
         self.end, self.packets, self.has_partial_packet = -math.inf, 0, False
+        self.last_byte = 0
         for packet in readable_packets(container, list(container.streams)):
             index = packet.stream_index
             stamps = self.stamps[index]
@@ -99,6 +106,7 @@ class _Walk:
                 run.first_packet = self.packets
                 self.runs[index].append(run)
             self.packets += 1
+            self.last_byte = max(self.last_byte, (packet.pos or 0) + packet.size)
             self.end = max(self.end, stamps.stated_end)
             self.has_partial_packet |= packet.is_corrupt
             self.key_frames[index] += packet.is_keyframe and packet.pts is not None
@@ -135,6 +143,13 @@ def _is_shorter_than_stated(container: InputContainer, seconds: float) -> bool:
     )
     is_stated = name in FORMATS_THAT_STATE_A_LENGTH or has_mp3_header
     return is_stated and seconds < stated - min(LENGTH_SLACK, stated / 4)
+
+
+def _has_header_after(path: Path, name: str, byte: int) -> bool:
+    if name not in HEADERS:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(re.compile(HEADERS[name], re.DOTALL).search(content, byte))
 
 
 def _riff_is_cut_short(path: Path) -> bool:
