@@ -11,7 +11,7 @@ from pgc_core.pgc.memory import distances
 from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.state import PgcState
 
-SCALARS = 6
+SCALARS = 7
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Evidence:
     taught: float  # how near the frame is to an example, from 0 to 1
     support: float  # 1 or more where many classes, or examples, stand behind the Gaussians
     conflict: float
+    correction: float
 
 
 def weigh(
@@ -67,7 +68,7 @@ def weigh(
         trust,
         taught,
     ]
-    parts.append(xp.stack([fit.diversity + memory.examples, fit.conflict])[None, :])
+    parts.append(xp.stack([fit.diversity + memory.examples, fit.conflict, fit.correction])[None, :])
     return _read(to_numpy(xp.concat(parts, axis=1))[0], heads.classes, options), logits
 
 

@@ -95,7 +95,9 @@ class Refit:
         scaling = (strength * (1 - xp.max(prevalent)) + fit.balance) / 2
         centring.fit_scales(heads, fit, frames, weights, scaling, options)
         if self.memory.examples:
-            spread_out = fit.diversity * (1 - imbalance(heads, own @ self.labels, options) ** 2)
+            # The head's answers too, or taught classes that take in the others would confirm that.
+            uneven = xp.minimum(imbalance(heads, own @ self.labels, options), 1 - evenness)
+            spread_out = fit.diversity * (1 - uneven**2)
             teaching.fit_contrasts(heads, fit, self.memory, centred, spread_out, options)
 
     def fit_weights(self, own: Array, health: Array) -> None:

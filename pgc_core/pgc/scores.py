@@ -47,6 +47,9 @@ def answer(
     static = plausible_odds(own, sure, sure)
     # The head tells a frame that fits no label better than Gaussians that have learned from it.
     moving = min(odds, max(own, own / 10) + 1.5 * sure)
+    # Uncorrected evidence may be flat, and then the frame before would make a label certain.
+    reach = 1.5 * sure / max(1 - evidence.correction, CLOSE)
+    moving = min(moving, log_odds(evidence.logits, label) + reach)
     usual = min(moving, plausible_odds(own, sure, min(0, leader)))
     allowed = static + freedom * (moving + standing * (usual - moving) - static)
     allowed += evidence.taught * (odds - allowed)

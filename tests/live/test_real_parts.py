@@ -65,9 +65,9 @@ def test_the_loop_outlives_its_broker(demo_bundle, tmp_path):
         run.next_line()
         broker.start()
         with broker.subscribed() as messages:
-            wait_for(
-                lambda: {("site/availability", "online"), ("site/camera", "up")} <= set(messages)
-            )
+            # Each of these has a connection of its own, with the will that is awaited below.
+            back = {"site/availability": "online", "site/camera": "up", "site/microphone": "up"}
+            wait_for(lambda: back.items() <= dict(messages).items())
             wait_for(lambda: "start" in event_kinds(messages))
             run.process.kill()
             wait_for(lambda: GONE.items() <= dict(messages).items())

@@ -136,11 +136,11 @@ def _tensorrt() -> Finding:
 
 
 def _openvino(devices: Path = Path("/dev/dri")) -> Finding:
-    from pgc_runtime.engines.openvino import openvino, openvino_version
+    from pgc_runtime.engines.openvino import openvino_version, shared_core
 
     if not find_spec("openvino"):
         return Finding(ABSENT, install_hint("openvino"))
-    core = openvino().Core()
+    core = shared_core()
     found = {x: core.get_property(x, "FULL_DEVICE_NAME").strip() for x in core.available_devices}
     text = f"{openvino_version()} on {', '.join(f'{x} ({name})' for x, name in found.items())}"
     if any(x.startswith("GPU") for x in found):

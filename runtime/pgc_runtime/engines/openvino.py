@@ -34,13 +34,19 @@ def openvino_version() -> str:
     return f"OpenVINO {openvino().__version__.partition('-')[0]}"
 
 
+@cache
+def shared_core() -> Any:
+    """One for the process: unloading the CPU plugin can leave a freed stack for signals."""
+    return openvino().Core()
+
+
 class OpenVinoEngine:
     targets = ("openvino", "cpu", "tensorrt")
     addresses = ("", "GPU")
     batch, patience = 1, 0.0
 
     def __init__(self, graphs: Mapping[str, Path], precision: str, options: Options) -> None:
-        core, device = openvino().Core(), options.address.upper() or CPU
+        core, device = shared_core(), options.address.upper() or CPU
         if device == CPU:
             settings, chip = _cpu_settings(core, precision, options), processor()
         else:
