@@ -92,12 +92,12 @@ class Refit:
         fit.balance = strength * evenness * (1 - health) * (1 - xp.max(prevalent))
         centring.fit_offsets(heads, fit, frames, by_view, strength * (1 - prevalent))
         fit.view_weights = fusion.view_weights(heads, fit, frames, by_view, explained, options)
-        scaling = (strength * (1 - xp.max(prevalent)) + fit.balance) / 2
+        # Scaling shrinks a prevalent class, but unscaled, taught classes would take in the rest.
+        spared = xp.max(prevalent) * float(not self.memory.examples)
+        scaling = (strength * (1 - spared) + fit.balance) / 2
         centring.fit_scales(heads, fit, frames, weights, scaling, options)
         if self.memory.examples:
-            # The head's answers too, or taught classes that take in the others would confirm that.
-            uneven = xp.minimum(imbalance(heads, own @ self.labels, options), 1 - evenness)
-            spread_out = fit.diversity * (1 - uneven**2)
+            spread_out = fit.diversity * (1 - imbalance(heads, own @ self.labels, options) ** 2)
             teaching.fit_contrasts(heads, fit, self.memory, centred, spread_out, options)
 
     def fit_weights(self, own: Array, health: Array) -> None:
@@ -106,7 +106,7 @@ class Refit:
         frozen = heads.frozen(self.frames)
         dominance = centring.dominance(heads, frozen, heads.normalised(own), options)
         # A few frames of other classes make a stream diverse, though its mean is one class's.
-        dominance *= heads.ramp(fit.diversity, 0.5)
+        dominance *= heads.ramp(fit.diversity, 0.5) * float(not self.memory.examples)
         fit.correction = (1 - fit.conflict) * (1 - dominance) * (1 - health * (1 - options.share))
         # In a run, the Gaussians of the classes before it would take in a class that is new.
         runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
