@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from pgc_runtime.bundle.files import Bundle
@@ -57,6 +59,7 @@ class OpenVinoEngine:
         }
         # A request holds one run's buffers, so each thread needs its own.
         self._idle: dict[str, list[Any]] = {name: [] for name in graphs}
+        self._first_run: AbstractContextManager[Any] = Lock()
 
     @classmethod
     def open(cls, bundle: Bundle, options: Options) -> "OpenVinoEngine":
@@ -68,7 +71,9 @@ class OpenVinoEngine:
             request = idle.pop()
         except IndexError:
             request = self._models[graph.name].create_infer_request()
-        outputs = request.infer(dict(zip(graph.inputs, inputs, strict=True)))  # as copies
+        with self._first_run:  # two threads deadlock if both set up the bindings' use of NumPy
+            outputs = request.infer(dict(zip(graph.inputs, inputs, strict=True)))  # as copies
+        self._first_run = nullcontext()
         idle.append(request)
         return [outputs[name] for name in graph.outputs]
 
