@@ -12,7 +12,7 @@ from pgc_core.pgc import change, migration, scores, stored, teaching
 from pgc_core.pgc.evidence import Evidence, weigh
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Frames, Heads
-from pgc_core.pgc.memory import KEY_WIDTH, Keys
+from pgc_core.pgc.memory import KEY_WIDTH, Keys, Projected
 from pgc_core.pgc.options import FEWEST_FRAMES, PgcOptions
 from pgc_core.pgc.refit import Refit
 from pgc_core.pgc.state import PgcState
@@ -34,9 +34,9 @@ class Pgc(Calibrator[PgcState]):
 
     @classmethod
     def state_numbers(cls, classes: int, width: int, views: int, options: Any) -> int:
-        row = views * (width + classes + 2) + classes + KEY_WIDTH
+        row = views * (width + classes + options.rank + 2) + classes + KEY_WIDTH
         refit = 6 * options.capacity * classes
-        fit = views * (width + classes) * (options.rank + KEY_WIDTH)
+        fit = views * (width + 2 * classes) * (options.rank + KEY_WIDTH)
         return options.capacity * row + refit + fit + views * classes * width
 
     @property
@@ -85,22 +85,25 @@ class Pgc(Calibrator[PgcState]):
         new = sum(novelty.values()) / len(features)
         return self.layout.array([self._step_frame(row, new) for row in _rows(features)])
 
-    def _weigh(self, features: Features) -> tuple[Evidence, Frames, Array, Array]:
-        """Return a frame's evidence; and the frame, its logits and its key, on the device."""
+    def _projected(self, frames: Frames) -> Projected:
+        heads = self.layout
+        return Projected(frames, self._keys(heads, frames), self.state.fit.points(heads, frames))
+
+    def _weigh(self, features: Features) -> tuple[Evidence, Projected, Array]:
+        """Return a frame's evidence; and the frame and its logits, on the device."""
         heads, given = self.layout, tuple(features)
         if given not in self._leading:
             present = heads.array([[view in given for view in self.views]])
             self._leading[given] = heads.leading(present)[0, :]
-        frame = heads.frames(features)
-        key = self._keys(heads, frame)
-        evidence, logits = weigh(heads, self.state, frame, key, self._leading[given], self.options)
+        frame = self._projected(heads.frames(features))
+        evidence, logits = weigh(heads, self.state, frame, self._leading[given], self.options)
         shares = zip(self.views, evidence.reliability.tolist(), strict=True)
         self._shares = {view: share for view, share in shares if view in features}
-        return evidence, frame, logits, key
+        return evidence, frame, logits
 
     def _step_frame(self, features: Features, novelty: float) -> Numbers:
         state, options, prior = self.state, self.options, self.state.prior
-        evidence, frame, logits, key = self._weigh(features)
+        evidence, frame, logits = self._weigh(features)
         if self._is_outlier(evidence.lengths):
             return evidence.frozen
         state.novelty += novelty
@@ -120,14 +123,15 @@ class Pgc(Calibrator[PgcState]):
         if state.refit_steps:
             self._refit().steps()[-state.refit_steps]()
             state.refit_steps -= 1
+            frame = self._projected(frame.frames)  # as the subspace may have moved
         if has_moved:
-            state.scene[0:1] = frame
+            state.scene[0:1] = frame.frames
             prior.learn(evidence.logits, options)
             if evidence.from_memory >= options.repeat or not state.memory.count:
                 state.usual_lengths = np.where(
                     evidence.lengths, evidence.lengths, state.usual_lengths
                 )
-                self._remember(frame, probabilities(logits), key)
+                self._remember(frame, probabilities(logits))
         return answer
 
     def _is_outlier(self, lengths: Numbers) -> bool:
@@ -144,11 +148,11 @@ class Pgc(Calibrator[PgcState]):
             self._start_afresh(0)
         return True
 
-    def _remember(self, frame: Frames, label: Array, key: Array) -> None:
+    def _remember(self, frame: Projected, label: Array) -> None:
         heads, state, memory, options = self.layout, self.state, self.state.memory, self.options
         if memory.count == options.capacity:
             memory.make_room(heads, max(1, int(options.capacity * min(options.growth, 0.5))))
-        memory.put(memory.end, frame, label, key)
+        memory.put(memory.end, frame, label)
         state.unfitted += 1
         state.untested += 1
         if state.untested * change.PARTS >= options.window and memory.count >= 2 * options.window:
@@ -201,7 +205,7 @@ class Pgc(Calibrator[PgcState]):
         for part in parts:
             indices = [x.index for x in catalogue.examples[start : start + len(part)]]
             labels = heads.array(np.array(indices, float)[:, None] == classes)
-            state.memory.put(start, part, labels, self._keys(heads, part))
+            state.memory.put(start, self._projected(part), labels)
             start += len(part)
 
         sources = {place: index for index, place in enumerate(places) if place is not None}
@@ -218,10 +222,10 @@ class Pgc(Calibrator[PgcState]):
 
     def _adopt(self, frames: Frames, labels: Array) -> None:
         """Fill an empty memory with frames and their (n, classes) labels, and fit to it."""
-        heads, state = self.layout, self.state
+        state = self.state
         unlabelled = self.xp.abs(1 - self.xp.sum(labels, axis=1, keepdims=True))
         labels = labels + unlabelled / self.classes
-        state.memory.put(state.memory.examples, frames, labels, self._keys(heads, frames))
+        state.memory.put(state.memory.examples, self._projected(frames), labels)
         if len(frames):
             state.usual_lengths = to_numpy(frames.lengths[-1, :]).astype(np.float64)
         if state.memory.end >= FEWEST_FRAMES:

@@ -1,6 +1,7 @@
 """Undo what conditions do to the logits, as far as the stream tells that from its classes."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from pgc_core.arrays import TINY, Array, probabilities
 from pgc_core.pgc.fit import Fit
@@ -20,7 +21,7 @@ def blended(
     means = xp.stack([weights[:, x] @ frames.logits[:, x, :] for x in range(len(heads.views))])
     own, whole = shares(heads.present(frames)), shares(xp.sign(xp.sum(weights, axis=0))[None, :])
     sensors = whole @ (1 - heads.is_fused)
-    return heads.blend(frames, own) - (own - whole) @ means + sensors * intercept
+    return heads.blend(frames.logits, own) - (own - whole) @ means + sensors * intercept
 
 
 def diversity(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
@@ -29,15 +30,10 @@ def diversity(heads: Heads, logits: Array, weights: Array, options: PgcOptions) 
     Then each logit is low in most frames and high in a few, whatever its offset: it is skewed.
     A fixed scene's noise can be skewed too, but it is a small share of the logits' energy.
     """
-    xp = heads.xp
-    mean, second, third = _moments(heads, logits, weights)
-    floor = float(xp.finfo(logits.dtype).eps)
-    skews = third / (second + floor) ** 1.5
-    each = xp.sum(skews) / heads.known
-    pooled = xp.mean(third) / (xp.mean(second) + floor) ** 1.5
-    skewness = xp.sqrt(xp.maximum(each, heads.zero) * xp.maximum(pooled, heads.zero))
-    varying = xp.mean(second) / (xp.mean(second + mean * mean) + floor)
-    return heads.ramp(skewness, options.skewness) * heads.ramp(varying, options.share)
+    xp, shape = heads.xp, _shape(heads, logits, weights)
+    each = xp.sum(shape.skewness) / heads.known
+    skewness = xp.sqrt(xp.maximum(each, heads.zero) * xp.maximum(shape.pooled_skewness, heads.zero))
+    return heads.ramp(skewness, options.skewness) * heads.ramp(shape.varying, options.share)
 
 
 def prevalence(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
@@ -46,14 +42,11 @@ def prevalence(heads: Heads, logits: Array, weights: Array, options: PgcOptions)
     The head often answers it, and its logit is not skewed, as that of a class which a shift
     favours still is. The logits also vary, as a ruined sensor's do not.
     """
-    xp = heads.xp
-    answers = xp.astype(logits == xp.max(logits, axis=1, keepdims=True), logits.dtype)
-    mean, second, third = _moments(heads, logits, weights)
-    floor = float(xp.finfo(logits.dtype).eps)
-    is_flat = 1 - heads.ramp(third / (second + floor) ** 1.5, 0.75 * options.skewness)
-    varying = xp.mean(second) / (xp.mean(second + mean * mean) + floor)
-    is_common = heads.ramp(weights @ answers, 0.5)
-    return is_common * is_flat * heads.ramp(varying, 1 - options.share)
+    shape = _shape(heads, logits, weights)
+    is_flat = 1 - heads.ramp(shape.skewness, 0.75 * options.skewness)
+    return (
+        _is_common(heads, logits, weights) * is_flat * heads.ramp(shape.varying, 1 - options.share)
+    )
 
 
 def dominance(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
@@ -61,20 +54,32 @@ def dominance(heads: Heads, logits: Array, weights: Array, options: PgcOptions) 
 
     The head often answers it, and its logit is skewed to the left: high but for the other frames.
     """
-    xp = heads.xp
-    answers = xp.astype(logits == xp.max(logits, axis=1, keepdims=True), logits.dtype)
-    _, second, third = _moments(heads, logits, weights)
-    skews = third / (second + float(xp.finfo(logits.dtype).eps)) ** 1.5
-    return xp.max(heads.ramp(weights @ answers, 0.5) * heads.ramp(-skews, options.skewness))
+    is_skewed = heads.ramp(-_shape(heads, logits, weights).skewness, options.skewness)
+    return heads.xp.max(_is_common(heads, logits, weights) * is_skewed)
 
 
-def _moments(heads: Heads, logits: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Return each class's mean, and second and third central moments, up to a common scale."""
-    logits = logits / (heads.xp.max(heads.xp.abs(logits)) + TINY)  # so that no cube overflows
+def _is_common(heads: Heads, logits: Array, weights: Array) -> Array:
+    return heads.ramp(weights @ heads.answers(logits), 0.5)
+
+
+class _Shape(NamedTuple):
+    skewness: Array  # (classes,)
+    pooled_skewness: Array
+    varying: Array  # the variance's share of the mean square
+
+
+def _shape(heads: Heads, logits: Array, weights: Array) -> _Shape:
+    xp, floor = heads.xp, float(heads.xp.finfo(logits.dtype).eps)
+    logits = logits / (xp.max(xp.abs(logits)) + TINY)  # so that no cube overflows
     mean = weights @ logits
     gaps = logits - mean
     squares = gaps * gaps
-    return mean, weights @ squares, weights @ (squares * gaps)
+    second, third = weights @ squares, weights @ (squares * gaps)
+    return _Shape(
+        third / (second + floor) ** 1.5,
+        xp.mean(third) / (xp.mean(second) + floor) ** 1.5,
+        xp.mean(second) / (xp.mean(second + mean * mean) + floor),
+    )
 
 
 def rounding(heads: Heads, squares: Array) -> Array:
@@ -128,7 +133,7 @@ def fit_scales(
 ) -> None:
     """Give every class's logit the same noise, and a flat head a usual sharpness."""
     xp, shares = heads.xp, fit.shares(heads, heads.present(frames))
-    logits = heads.blend(frames, shares) - shares @ fit.offsets
+    logits = heads.blend(frames.logits, shares) - shares @ fit.offsets
     mean = weights @ logits
     gaps = logits - mean
     variance = weights @ (gaps * gaps)

@@ -6,8 +6,8 @@ import numpy as np
 
 from pgc_core.arrays import Array, Numbers, to_numpy
 from pgc_core.pgc import teaching
-from pgc_core.pgc.frames import Frames, Heads
-from pgc_core.pgc.memory import distances
+from pgc_core.pgc.frames import Heads
+from pgc_core.pgc.memory import Projected, distances
 from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.state import PgcState
 
@@ -32,17 +32,18 @@ class Evidence:
 
 
 def weigh(
-    heads: Heads, state: PgcState, frame: Frames, key: Array, leading: Array, options: PgcOptions
+    heads: Heads, state: PgcState, projected: Projected, leading: Array, options: PgcOptions
 ) -> tuple[Evidence, Array]:
     """Return a frame's evidence, and its (1, classes) logits as they stay on the device.
 
     `leading` is (views,): their shares in the frozen answer.
     """
+    frame, key, points = projected
     xp, fit, memory, present = heads.xp, state.fit, state.memory, heads.present(frame)
     shares, frozen = fit.shares(heads, present), leading @ frame.logits
     trust = fit.trust_in(heads, frame, shares, options)
     corrected = fit.head_logits(heads, frame, shares) + fit.bias
-    corrected += fit.gaussian_logits(heads, frame, shares, options)
+    corrected += fit.gaussian_logits(heads, points, shares, options)
     if memory.examples:
         # A class that the head lacks leads once the frame is near enough to its examples.
         behind = xp.max(frozen, axis=1, keepdims=True) - options.example_weight

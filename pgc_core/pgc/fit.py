@@ -8,15 +8,6 @@ from pgc_core.pgc.options import PgcOptions
 
 
 @dataclass
-class Discriminant:
-    """One view's linear scores: (features @ basis) @ directions + intercepts."""
-
-    basis: Array  # (width, rank), orthonormal, or zeros where there are too few frames
-    directions: Array  # (rank, classes)
-    intercepts: Array  # (classes,)
-
-
-@dataclass
 class Fit:
     centres: Array  # (widths, views): each view's mean feature, in its own column
     spreads: Array  # (views,): the mean squared distance from it
@@ -32,7 +23,11 @@ class Fit:
     surest: Array  # (classes,): the most that the frozen model has let each class lead by
     scales: Array  # (classes,)
     bias: Array  # (classes,), which evens out the classes' shares
-    discriminants: dict[str, Discriminant]
+    # The Gaussians score a view linearly: (features @ basis) @ directions + intercepts.
+    basis: Array  # (widths, rank): orthonormal within each view, or zeros for want of frames
+    head_directions: Array  # (views, rank, classes): the head's weights in that subspace
+    directions: Array  # (views, rank, classes)
+    intercepts: Array  # (views, classes)
     contrasts: Array  # (widths, classes) with examples, and otherwise (widths, 0)
     contrast_intercepts: Array  # (views, classes)
     contrast_floor: Array  # 0-d
@@ -48,11 +43,7 @@ class Fit:
     @classmethod
     def empty(cls, heads: Heads, rank: int, is_taught: bool) -> "Fit":
         zeros, views, classes = heads.zeros, len(heads.views), heads.classes
-        widths = heads.spans[-1].stop
-        discriminants = {
-            view: Discriminant(zeros(x, min(x, rank)), zeros(min(x, rank), classes), zeros(classes))
-            for view, x in zip(heads.views, heads.widths, strict=True)
-        }
+        widths, rank = heads.spans[-1].stop, heads.rank(rank)
         return cls(
             centres=zeros(widths, views),
             spreads=zeros(views),
@@ -69,7 +60,10 @@ class Fit:
             surest=zeros(classes),
             scales=zeros(classes),
             bias=zeros(classes),
-            discriminants=discriminants,
+            basis=zeros(widths, rank),
+            head_directions=zeros(views, rank, classes),
+            directions=zeros(views, rank, classes),
+            intercepts=zeros(views, classes),
             contrasts=zeros(widths, classes * is_taught),
             contrast_intercepts=zeros(views, classes),
             contrast_floor=zeros(),
@@ -86,23 +80,29 @@ class Fit:
 
     def head_logits(self, heads: Heads, frames: Frames, shares: Array) -> Array:
         """Return (n, classes): the views' logits, centred, weighed and standardised."""
-        logits = (heads.blend(frames, shares) - shares @ self.offsets) * self.scales
+        logits = (heads.blend(frames.logits, shares) - shares @ self.offsets) * self.scales
         if heads.classes > heads.known:  # a frame of such a class still excites its lookalikes
             logits += (1 - heads.is_known) * heads.xp.max(logits, axis=1, keepdims=True) / 4
         return logits * (2 - self.gaussian_weight)
 
+    def points(self, heads: Heads, frames: Frames) -> Array:
+        """Return (n, views, rank): the features in each view's principal subspace."""
+        return heads.xp.stack(
+            [frames.features[:, x] @ self.basis[x, :] for x in heads.spans], axis=1
+        )
+
     def gaussian_logits(
-        self, heads: Heads, frames: Frames, shares: Array, options: PgcOptions
+        self, heads: Heads, points: Array, shares: Array, options: PgcOptions
     ) -> Array:
         """Return (n, classes). Views count as independent, so the sum grows as their root."""
-        xp, total = heads.xp, heads.zero
-        shares = shares / xp.sqrt(xp.sum(shares * shares, axis=1, keepdims=True) + TINY)
-        for index, view in enumerate(self.discriminants.values()):
-            scores = (frames.features[:, heads.spans[index]] @ view.basis) @ view.directions
-            scores += view.intercepts
-            lowest = xp.max(scores, axis=1, keepdims=True) - options.outlier
-            total = total + shares[:, index : index + 1] * (xp.maximum(scores, lowest) - lowest)
-        return total * self.gaussian_weight
+        xp = heads.xp
+        scores = xp.permute_dims(points, (1, 0, 2)) @ self.directions
+        scores += self.intercepts[:, None, :]
+        scores -= xp.max(scores, axis=2, keepdims=True) - options.outlier
+        scores = xp.maximum(scores, heads.zero)
+        size = xp.sqrt(xp.sum(shares * shares, axis=1) + TINY)
+        scores *= (shares.T * (self.gaussian_weight / size))[:, :, None]
+        return xp.sum(scores, axis=0)
 
     def squares(self, frames: Frames) -> Array:
         """Return (n, views) squared distances from the centres, whose own square is 1 − spread."""

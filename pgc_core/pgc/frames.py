@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from pgc_core.arrays import TINY, Array, zeros
+from pgc_core.arrays import TINY, Array
 from pgc_core.calibrator import FUSED, Features
 from pgc_core.head import Head
 
@@ -45,6 +45,7 @@ class Heads:
         self.views, self.heads, self.classes = tuple(heads), tuple(heads.values()), classes
         self.like = self.heads[0].weight
         self.xp: Any = array_namespace(self.like)
+        self.device = device(self.like)
         self.known = self.like.shape[0]
         self.widths = [head.weight.shape[1] for head in self.heads]
         ends = list(accumulate(self.widths))
@@ -57,12 +58,11 @@ class Heads:
     def array(self, values: Any) -> Array:
         return self.xp.asarray(np.asarray(values, float), dtype=self.like.dtype, device=self.device)
 
-    @property
-    def device(self) -> Any:
-        return device(self.like)
+    def rank(self, wanted: int) -> int:
+        return min(wanted, max(self.widths))
 
     def zeros(self, *shape: int) -> Array:
-        return zeros(self.like, *shape)
+        return self.xp.zeros(shape, dtype=self.like.dtype, device=self.device)
 
     def ramp(self, value: Array, full: float) -> Array:
         """Rise from 0 to 1 as `value` goes from half of `full` to `full`."""
@@ -110,10 +110,16 @@ class Heads:
     def normalised(self, weights: Array, axis: int = -1) -> Array:
         return weights / (self.xp.sum(weights, axis=axis, keepdims=True) + TINY)
 
+    def answers(self, logits: Array) -> Array:
+        """Return (n, classes): 1 for the highest of each row of logits, and 0 for the rest."""
+        return self.xp.astype(logits == self.xp.max(logits, axis=1, keepdims=True), logits.dtype)
+
     def frozen(self, frames: Frames) -> Array:
         """Return the frozen model's (n, classes) logits."""
-        return self.blend(frames, self.leading(self.present(frames)))
+        return self.blend(frames.logits, self.leading(self.present(frames)))
 
-    def blend(self, frames: Frames, shares: Array) -> Array:
-        """Return (n, classes): the views' logits, added by (n, views) shares."""
-        return (shares[:, None, :] @ frames.logits)[:, 0, :]
+    def blend(self, logits: Array, shares: Array) -> Array:
+        """Add (n, views, classes) logits by (n, views) shares."""
+        if len(self.views) == 1:  # for which a batch of products is several times slower
+            return shares * logits[:, 0, :]
+        return (shares[:, None, :] @ logits)[:, 0, :]

@@ -1,22 +1,30 @@
 """Linear discriminant analysis of one view, in its principal subspace, from soft labels."""
 
 from pgc_core.arrays import TINY, Array, identity
-from pgc_core.pgc.fit import Discriminant
+from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Heads
+from pgc_core.pgc.memory import Memory
 from pgc_core.pgc.options import PgcOptions
 
 
-def principal_basis(heads: Heads, rows: Array, centre: Array, weights: Array, last: Array) -> Array:
-    """Move a (width, rank) basis toward the principal subspace of rows, by one power iteration."""
-    xp, count = heads.xp, rows.shape[0]
-    rank = min(last.shape[1], count - 1)
-    start = last[:, :rank]
-    is_unused = 1 - xp.sign(xp.sum(start * start, axis=0))
-    start = start + is_unused * (rows[count - rank :, :] - centre).T
-    scores = weights[:, None] * (rows @ start - centre @ start)
-    basis = xp.zeros_like(last)
-    basis[:, :rank] = xp.linalg.qr(rows.T @ scores)[0]
-    return basis
+def fit_subspace(heads: Heads, fit: Fit, memory: Memory, index: int, weights: Array) -> None:
+    """Move a view's basis toward the principal subspace by one power iteration.
+
+    The (n,) `weights` sum to 1. The memory and the head are projected anew, once for all rounds.
+    """
+    xp, span, count = heads.xp, heads.spans[index], memory.end
+    rows, rank = (
+        memory.frames.features[:count, span],
+        min(fit.basis.shape[1], heads.widths[index], count - 1),
+    )
+    centre, basis = weights @ rows, fit.basis[span, :rank]
+    is_unused = 1 - xp.sign(xp.sum(basis * basis, axis=0))
+    basis = basis + is_unused * (rows[count - rank :, :] - centre).T
+    basis = xp.linalg.qr(rows.T @ (weights[:, None] * (rows @ basis - centre @ basis)))[0]
+    fit.basis[span, :], memory.points[:count, index, :], fit.head_directions[index, ...] = 0, 0, 0
+    fit.basis[span, :rank], memory.points[:count, index, :rank] = basis, rows @ basis
+    head = (heads.heads[index].weight @ basis).T
+    fit.head_directions[index, :rank, : heads.known] = head - xp.mean(head, axis=1, keepdims=True)
 
 
 def weight(heads: Heads, counts: Array, shuffled: Array, options: PgcOptions) -> Array:
@@ -32,48 +40,39 @@ def weight(heads: Heads, counts: Array, shuffled: Array, options: PgcOptions) ->
 
 
 def fit_discriminant(
-    heads: Heads,
-    view: Discriminant,
-    head: Array,
-    rows: Array,
-    labels: Array,
-    weights: Array,
-    examples: int,
-    diversity: Array,
-    options: PgcOptions,
+    heads: Heads, fit: Fit, memory: Memory, index: int, weights: Array, options: PgcOptions
 ) -> None:
-    """Refit to (n, width) unit rows with (n, classes) labels, of which the first are examples.
+    """Refit a view to the memory's labels, by (n,) weights that sum to 1.
 
-    `head` is the view's weights, and the (n,) `weights` sum to 1. Each class's direction has unit
-    length within a class, so that a class with a noisy mean is not scored down for it.
+    Each class's direction has unit length within a class, so that a class with a noisy mean is not
+    scored down for it.
     """
-    xp, centre = heads.xp, weights @ rows
-    view.basis = principal_basis(heads, rows, centre, weights, view.basis)
-    origin = centre @ view.basis
-    points = rows @ view.basis - origin
+    xp, count, examples = heads.xp, memory.end, memory.examples
+    rank = min(fit.basis.shape[1], count)  # so many frames span no more
+    labels, points = memory.labels[:count, :], memory.points[:count, index, :rank]
+    origin, centre = weights @ points, weights @ memory.frames.features[:count, heads.spans[index]]
+    points = points - origin
     weighted = points.T * weights
     total = weighted @ points
     sums, per_frame = weighted @ labels, weights @ weights
     within = total - (sums / (weights @ labels + per_frame + TINY)) @ sums.T
-    spread = xp.maximum(1 - centre @ centre, heads.zero) + float(xp.finfo(rows.dtype).eps) ** 0.5
-    ridge = options.shrinkage * spread * xp.maximum(per_frame, heads.one / rows.shape[0])
-    precision = xp.linalg.inv(within + ridge * identity(rows, total.shape[0]))
+    spread = xp.maximum(1 - centre @ centre, heads.zero) + float(xp.finfo(points.dtype).eps) ** 0.5
+    ridge = options.shrinkage * spread * xp.maximum(per_frame, heads.one / count)
+    precision = xp.linalg.inv(within + ridge * identity(points, rank))
 
-    prior = heads.zeros(total.shape[0], heads.classes)
-    projected = (head @ view.basis).T
-    prior[:, : heads.known] = projected - xp.mean(projected, axis=1, keepdims=True)
-    prior = _unit(heads, prior, precision)
-    reach = weights @ xp.max(points @ (precision @ prior), axis=1)  # of a frame toward its class
+    prior, toward = _unit(heads, fit.head_directions[index, :rank, :], precision)
+    reach = weights @ xp.max(points @ toward, axis=1)  # of a frame toward its class
     counted = xp.sign(weights)
-    counted[:examples] *= options.example_weight**diversity
-    means = points.T @ (labels * counted[:, None]) + options.prior_frames * reach * prior
-    view.directions = precision @ _unit(heads, means, precision)
+    counted[:examples] *= options.example_weight**fit.diversity
+    means = (points.T * counted) @ labels + options.prior_frames * reach * prior
+    _, directions = _unit(heads, means, precision)
     if examples:  # among many classes, the frames that examples guide give better means than they
         own = labels[:examples, :] * xp.sign(weights[:examples])[:, None]
         toward = _toward_examples(heads, points[:examples, :], own, total)
-        view.directions += toward * (1 - diversity * heads.is_known)
-    view.directions *= 2 - heads.is_known  # for a class that the head lacks, they stand in for it
-    view.intercepts = -(origin @ view.directions)
+        directions += toward * (1 - fit.diversity * heads.is_known)
+    directions *= 2 - heads.is_known  # for a class that the head lacks, they stand in for it
+    fit.directions[index, ...] = 0
+    fit.directions[index, :rank, :], fit.intercepts[index, :] = directions, -(origin @ directions)
 
 
 def _toward_examples(heads: Heads, points: Array, labels: Array, total: Array) -> Array:
@@ -88,11 +87,14 @@ def _toward_examples(heads: Heads, points: Array, labels: Array, total: Array) -
     maturity = xp.sqrt(counts / (counts + 2))
     # Less where few classes are taught, or those would gain on the rest; more with no head row.
     coverage = xp.mean(taught) ** 2 + (1 - heads.is_known)
-    return _unit(heads, means, total) * (maturity * coverage)
+    return _unit(heads, means, total)[0] * (maturity * coverage)
 
 
-def _unit(heads: Heads, columns: Array, metric: Array) -> Array:
+def _unit(heads: Heads, columns: Array, metric: Array) -> tuple[Array, Array]:
+    """Return the columns at unit length in a metric, and the metric times those."""
     xp = heads.xp
     columns = columns / (xp.max(xp.abs(columns)) + TINY)
-    squares = xp.abs(xp.sum(columns * (metric @ columns), axis=0))
-    return columns / xp.sqrt(squares + float(xp.finfo(columns.dtype).eps) ** 2)
+    mapped = metric @ columns
+    squares = xp.abs(xp.sum(columns * mapped, axis=0))
+    lengths = xp.sqrt(squares + float(xp.finfo(columns.dtype).eps) ** 2)
+    return columns / lengths, mapped / lengths

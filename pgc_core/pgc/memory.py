@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from pgc_core.arrays import TINY, Array, to_numpy
 from pgc_core.pgc.frames import Frames, Heads
+from pgc_core.pgc.options import PgcOptions
 
 KEY_WIDTH = 32  # enough to find the nearest frame, whose distance is then measured in full
+
+
+class Projected(NamedTuple):
+    """Frames with what the memory keeps beside them."""
+
+    frames: Frames
+    keys: Array
+    points: Array
 
 
 @dataclass
@@ -18,14 +28,16 @@ class Memory:
     frames: Frames
     labels: Array  # (rows, classes), soft; zeros for an example whose label the model has dropped
     keys: Array  # (rows, KEY_WIDTH): a random projection of the features
+    points: Array  # (rows, views, rank): the features in the present fit's subspaces
     examples: int = 0
     end: int = 0  # of the rows in use
 
     @classmethod
-    def empty(cls, heads: Heads, examples: int, capacity: int) -> "Memory":
-        rows = examples + capacity
+    def empty(cls, heads: Heads, examples: int, options: PgcOptions) -> "Memory":
+        rows = examples + options.capacity
         labels, keys = heads.zeros(rows, heads.classes), heads.zeros(rows, KEY_WIDTH)
-        return cls(heads.blank(rows), labels, keys, examples, examples)
+        points = heads.zeros(rows, len(heads.views), heads.rank(options.rank))
+        return cls(heads.blank(rows), labels, keys, points, examples, examples)
 
     @property
     def count(self) -> int:
@@ -35,18 +47,17 @@ class Memory:
     def seen(self) -> slice:
         return slice(self.examples, self.end)
 
-    def put(self, start: int, frames: Frames, labels: Array, keys: Array) -> None:
-        rows = slice(start, start + len(frames))
-        self.frames[rows], self.labels[rows, :] = frames, labels
-        self.keys[rows, :] = keys
-        self.end = max(self.end, rows.stop)
+    def put(self, start: int, new: Projected, labels: Array) -> None:
+        rows = slice(start, start + len(new.frames))
+        self.frames[rows], self.keys[rows, :], self.points[rows, ...] = new
+        self.labels[rows, :], self.end = labels, max(self.end, rows.stop)
 
     def keep(self, heads: Heads, places: np.ndarray) -> None:
         """Forget all frames but those at these places, counted from the oldest."""
         xp, rows = heads.xp, heads.xp.asarray(self.examples + places, device=heads.device)
-        rest = [xp.take(x, rows, axis=0) for x in (self.labels, self.keys)]
+        labels, *rest = (xp.take(x, rows, axis=0) for x in (self.labels, self.keys, self.points))
         self.end = self.examples
-        self.put(self.examples, self.frames.take(rows), *rest)
+        self.put(self.examples, Projected(self.frames.take(rows), *rest), labels)
 
     def make_room(self, heads: Heads, count: int) -> None:
         """Forget the oldest frames but each label's newest, so that rare ones stay for months."""

@@ -24,17 +24,22 @@ class Refit:
 
     def steps(self) -> list[Callable[[], None]]:
         """The first labels lean on the head, so that the Gaussians do not only teach themselves."""
-        views = [partial(self.fit_gaussians, index) for index in range(len(self.heads.views))]
-        first, second = partial(self.relabel, self.options.tempering), partial(self.relabel, 1.0)
-        rounds = [first, *views, second, *views, second, *views]
-        return [self.fit_spreads, self.fit_heads, *rounds, self.fit_trust]
+        views = range(len(self.heads.views))
+        return [
+            self.fit_spreads,
+            self.fit_heads,
+            partial(self.relabel, self.options.tempering),
+            *(partial(self.fit_subspace, index) for index in views),
+            *2 * [partial(self.relabel, 1.0), self.fit_gaussians],
+            self.fit_trust,
+        ]
 
     def fit_to_labels(self) -> None:
         """Start the Gaussians from the labels as they are, so that a refit does not lose those."""
         self.fit_spreads()
         self.fit_heads()
         for index in range(len(self.heads.views)):
-            self.fit_gaussians(index)
+            self.fit_subspace(index)
 
     @property
     def frames(self) -> Frames:
@@ -124,7 +129,9 @@ class Refit:
         if memory.examples:
             logits += teaching.contrast_logits(heads, fit, frames, present)
         logits *= 2 - gaussian_weight
-        logits += gaussian_weight * fit.gaussian_logits(heads, frames, shares, options)
+        logits += gaussian_weight * fit.gaussian_logits(
+            heads, memory.points[memory.seen, ...], shares, options
+        )
 
         # Equally common classes are evened out, and unequal ones get their frequencies as a prior.
         counts = heads.normalised(self.weights()[memory.seen]) @ probabilities(logits)
@@ -134,19 +141,18 @@ class Refit:
         labels = with_neighbours(heads, probabilities(logits), fit.diversity)
         memory.labels[memory.seen, :] = labels
 
-    def fit_gaussians(self, index: int) -> None:
-        heads = self.heads
-        gaussians.fit_discriminant(
-            heads,
-            self.fit.discriminants[heads.views[index]],
-            heads.heads[index].weight,
-            self.frames.features[:, heads.spans[index]],
-            self.labels,
-            self.by_view(self.weights())[:, index],
-            self.memory.examples,
-            self.fit.diversity,
-            self.options,
-        )
+    def fit_subspace(self, index: int) -> None:
+        """The view's Gaussians follow at once, as the next frame needs them in the new basis."""
+        given = self.heads, self.fit, self.memory, index, self.by_view(self.weights())[:, index]
+        gaussians.fit_subspace(*given)
+        gaussians.fit_discriminant(*given, self.options)
+
+    def fit_gaussians(self) -> None:
+        heads, by_view = self.heads, self.by_view(self.weights())
+        for index in range(len(heads.views)):
+            gaussians.fit_discriminant(
+                heads, self.fit, self.memory, index, by_view[:, index], self.options
+            )
 
     def fit_trust(self) -> None:
         heads, fit, weights = self.heads, self.fit, self.weights()
@@ -175,8 +181,10 @@ class Refit:
     def separation(self, index: int, weights: Array) -> Array:
         """Return the share of a view's variance that lies between classes, beyond chance."""
         heads, xp, labels = self.heads, self.heads.xp, self.labels
-        span, basis = heads.spans[index], self.fit.discriminants[heads.views[index]].basis
-        points = self.frames.features[:, span] @ basis - self.fit.centres[span, index] @ basis
+        points = (
+            self.memory.points[: self.memory.end, index, :]
+            - self.fit.centres[:, index] @ self.fit.basis
+        )
         shared = labels * weights[:, None]
         sums = shared.T @ points
         between = xp.sum(sums * sums, axis=1) - xp.sum(points * points, axis=1) @ (shared * shared)

@@ -30,7 +30,7 @@ class PgcState:
     def empty(cls, heads: Heads, examples: int, options: PgcOptions) -> "PgcState":
         views = len(heads.views)
         return cls(
-            Memory.empty(heads, examples, options.capacity),
+            Memory.empty(heads, examples, options),
             Fit.empty(heads, options.rank, examples > 0),
             Prior.empty(heads.classes),
             heads.blank(2),

@@ -8,18 +8,18 @@ ROWS = "memory.rows"
 
 def entries(state: PgcState) -> dict[str, Entry]:
     memory, fit, prior = state.memory, state.fit, state.prior
-    by_view = {}
-    for view, discriminant in fit.discriminants.items():
-        by_view[f"gaussians.{view}.basis"] = Entry(discriminant, "basis")
-        by_view[f"gaussians.{view}.directions"] = Entry(discriminant, "directions")
-        by_view[f"gaussians.{view}.intercepts"] = Entry(discriminant, "intercepts")
-    return by_view | {
+    return {
         ROWS: Entry(memory, "end"),
         "memory.features": Entry(memory.frames, "features", memory.end),
         "memory.logits": Entry(memory.frames, "logits", memory.end),
         "memory.lengths": Entry(memory.frames, "lengths", memory.end),
         "memory.labels": Entry(memory, "labels", memory.end),
         "memory.keys": Entry(memory, "keys", memory.end),
+        "memory.points": Entry(memory, "points", memory.end),
+        "gaussians.basis": Entry(fit, "basis"),
+        "gaussians.head": Entry(fit, "head_directions"),
+        "gaussians.directions": Entry(fit, "directions"),
+        "gaussians.intercepts": Entry(fit, "intercepts"),
         "fit.centres": Entry(fit, "centres"),
         "fit.spreads": Entry(fit, "spreads"),
         "fit.deviations": Entry(fit, "deviations"),

@@ -39,7 +39,7 @@ def discounts(heads: Heads, frames: Frames, own: Array, options: PgcOptions) -> 
     logit. Those of a class that is really there stand out by `prominence` deviations.
     """
     xp, frozen, present = heads.xp, heads.frozen(frames), heads.present(frames)
-    answers = xp.astype(frozen == xp.max(frozen, axis=1, keepdims=True), frozen.dtype)
+    answers = heads.answers(frozen)
     counts = own @ answers
     # Scores settle a tie, so that the order of the classes does not.
     places = xp.arange(heads.classes, device=heads.device)

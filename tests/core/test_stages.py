@@ -13,7 +13,7 @@ from pgc_core.head import Head
 from pgc_core.pgc import centring, fusion, gaussians, refit, scores, weighting
 from pgc_core.pgc.fit import Fit
 from pgc_core.pgc.frames import Heads
-from pgc_core.pgc.memory import Memory
+from pgc_core.pgc.memory import Memory, Projected
 from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.prior import Prior
 from streams import VIEWS, Model, by_class, joined
@@ -147,9 +147,12 @@ def test_the_discriminant_agrees_with_scikit_learns(rng):
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     head = Head(np.eye(CLASSES, CLASSES + 1), np.zeros(CLASSES))
     heads, options = Heads({"fused": head}, CLASSES), PgcOptions(shrinkage=1e-4, prior_frames=1e-4)
-    view, soft = Fit.empty(heads, 9, False).discriminants["fused"], np.eye(CLASSES)[labels]
-    gaussians.fit_discriminant(heads, view, head.weight, rows, soft, EVENLY, 0, heads.one, options)
-    ours = (rows @ view.basis @ view.directions + view.intercepts).argmax(axis=1)
+    fit, memory = Fit.empty(heads, options.rank, False), Memory.empty(heads, 0, options)
+    frames = heads.frames({"fused": rows})
+    memory.put(0, Projected(frames, 0, 0), np.eye(CLASSES)[labels])
+    gaussians.fit_subspace(heads, fit, memory, 0, EVENLY)
+    gaussians.fit_discriminant(heads, fit, memory, 0, EVENLY, options)
+    ours = (fit.points(heads, frames)[:, 0] @ fit.directions[0] + fit.intercepts[0]).argmax(axis=1)
     assert np.mean(ours == LinearDiscriminantAnalysis().fit(rows, labels).predict(rows)) > 0.95
 
 
@@ -190,11 +193,26 @@ def test_tempering_keeps_the_order_and_reaches_the_odds(rng):
 
 def test_a_full_memory_forgets_the_oldest_frames_and_spares_a_rare_label():
     heads, labels = heads_of("fused"), np.r_[3, np.zeros(31, int)]
-    memory = Memory.empty(heads, 0, 32)
+    memory = Memory.empty(heads, 0, PgcOptions(capacity=32))
     frames = heads.frames({"fused": np.arange(1.0, 33)[:, None] * np.eye(CLASSES)[0]})
-    memory.put(0, frames, np.eye(CLASSES)[labels], memory.keys)
+    memory.put(0, Projected(frames, 0, 0), np.eye(CLASSES)[labels])
     memory.make_room(heads, 4)
     assert_allclose(memory.frames[memory.seen].lengths[:, 0], np.r_[1, 6:33])
+
+
+@pytest.mark.parametrize("quick", [0, 2**30], ids=["a step a frame", "at once"])
+def test_the_memorys_points_are_always_in_the_present_subspace(quick, monkeypatch):
+    monkeypatch.setattr("pgc_core.pgc.calibrator.QUICK_REFIT", quick)
+    stream = Model(5, 24).stream(90, audio=0.8)
+    calibrator = stream.calibrator(capacity=40, rank=8)
+    for index in range(len(stream)):
+        calibrator.step(stream[[index]].views)
+        if index == 50:
+            calibrator.teach(stream[:2].views, [0, 5])
+        memory, fit = calibrator.state.memory, calibrator.state.fit
+        expected = fit.points(calibrator.layout, memory.frames[: memory.end])
+        assert_allclose(memory.points[: memory.end], expected, atol=1e-5)
+    assert expected.all()
 
 
 def test_repeats_are_remembered_once():
