@@ -10,7 +10,7 @@ from PIL import Image
 WIDEST_FILTER = 3  # in output pixels either side: Lanczos
 UNIT = 2**22  # Pillow rounds its weights for bytes to whole multiples of one over this
 TILE = 8  # output pixels in one product: more would multiply more zeros
-STRIP = 64  # rows that are in floats at once, to stay in the cache
+STRIP = 128  # the most rows that are in floats at once, to stay in the cache
 
 Doubles = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
@@ -53,12 +53,15 @@ class Resizer:
         """Map (height, width, 3) to (*kept, 3), which is stored a colour at a time."""
         part, (height, width) = picture[self._used].swapaxes(1, 2), self._size
         narrow = np.empty((len(part), 3 * width), np.uint8)
-        for top in range(0, len(part), STRIP):
-            lines = part[top : top + STRIP].astype(np.float64, order="C").reshape(-1, part.shape[2])
-            levels = np.empty((len(lines), width))
-            for used, made, weights in self._across:
-                np.matmul(lines[:, used], weights, out=levels[:, made])
-            narrow[top : top + STRIP] = _rounded(levels).reshape(-1, 3 * width)
+        rows = math.ceil(len(part) / math.ceil(len(part) / STRIP))
+        strip, levels = np.empty((rows, *part.shape[1:])), np.empty((3 * rows, width))
+        lines = strip.reshape(3 * rows, -1)
+        products = [(lines[:, used], x, levels[:, made]) for used, made, x in self._across]
+        for top in (*range(0, len(part) - rows, rows), len(part) - rows):
+            strip[:] = part[top : top + rows]
+            for operands in products:
+                np.matmul(*operands)
+            narrow[top : top + rows] = _rounded(levels).reshape(rows, -1)
         crop = np.empty((height, 3 * width), np.uint8)
         for used, made, weights in self._down:
             crop[made] = _rounded(weights.T @ narrow[used].astype(np.float64))

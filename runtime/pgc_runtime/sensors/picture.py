@@ -104,13 +104,17 @@ class Pixels(Input):
     def crop(self, picture: Picture, color: Color = "rgb", exact: bool = True) -> Picture:
         """Return the (*size, 3) RGB bytes that the model sees.
 
-        Resizing only the part that is kept takes 40% less time on a wide frame, but moves a rare
-        pixel by one level. That can shift a feature by 5e-4, so `exact` gives the bytes of
-        resizing all of it.
+        Where matrices do not suit, resizing only the part that is kept is quicker, but moves
+        a rare pixel by one level. That can shift a feature by 5e-4, so `exact` gives the bytes of
+        resizing all of it. Other pictures always get those.
         """
         check_color(color)
-        resizer = self._resizer(picture.shape[0], picture.shape[1]) if exact else None
-        cropped = resizer(picture) if resizer else self._crop_by_pillow(picture, color, exact)
+        height, width = picture.shape[:2]
+        suits = self.matrices_suit(height, width, exact=True)
+        resizer = self._resizer(height, width) if suits else None
+        cropped = (
+            resizer(picture) if resizer else self._crop_by_pillow(picture, color, exact or suits)
+        )
         return cropped if color == "rgb" else cropped[..., ::-1]
 
     def matrices_suit(self, height: int, width: int, exact: bool) -> bool:
@@ -151,7 +155,7 @@ class Pixels(Input):
 
     def _resizer(self, height: int, width: int) -> Resizer | None:
         """A camera's size comes again and again, and only then is it worth setting one up."""
-        if not self.matrices_suit(height, width, True) or height <= self._resized(height, width)[0]:
+        if height <= self._resized(height, width)[0]:
             return None
         key = *self.axes(height, width), self.resample
         return _resizer(*key) if next(_sightings(key)) >= 2 else None
