@@ -25,12 +25,13 @@ class Refit:
     def steps(self) -> list[Callable[[], None]]:
         """The first labels lean on the head, so that the Gaussians do not only teach themselves."""
         views = range(len(self.heads.views))
+        later_round: list[Callable[[], None]] = [partial(self.relabel, 1.0), self.fit_gaussians]
         return [
             self.fit_spreads,
             self.fit_heads,
             partial(self.relabel, self.options.tempering),
             *(partial(self.fit_subspace, index) for index in views),
-            *2 * [partial(self.relabel, 1.0), self.fit_gaussians],
+            *2 * later_round,
             self.fit_trust,
         ]
 

@@ -188,7 +188,7 @@ def test_decoders_that_take_turns_give_the_pictures_of_one(tmp_path, monkeypatch
     )
     found = []
     for cores in (1, 3):
-        monkeypatch.setattr(tracks, "_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(tracks, "reader_count", lambda cores=cores: cores)
         found.append([x.image for x in read_moments(path, None, 0.11, fit=Fit(CROPPING))])
     np.testing.assert_array_equal(*found)
     assert len(found[0]) == 218

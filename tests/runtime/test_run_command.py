@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from clips import demo_moments, error_line, invoke, write_clip
 from clips import run_lines as run
 from pgc_core import load_calibrator
 from pgc_models import demo
+from pgc_runtime import Classifier
 from pgc_runtime.cli.main import main
 from pgc_runtime.cli.terminal import printable
+from pgc_runtime.inference.files import classify_files
 from servers import PGC
 
 
@@ -56,6 +59,31 @@ def test_a_bad_file_is_reported_and_the_others_still_run(demo_bundle, folder):
     result = invoke(main, "run", demo_bundle, folder, "--format", "jsonl")
     assert "0.mp4" in error_line(result)
     assert len(result.stdout.splitlines()) == 3
+
+
+def test_files_that_are_read_at_once_are_answered_in_order(demo_bundle, tmp_path):
+    expected = []
+    for index, (moment, _) in enumerate(demo_moments()[:30]):
+        is_video = index % 7 in (3, 4)
+        path = tmp_path / f"{index:02}.{'mkv' if is_video else 'png'}"
+        if is_video:
+            write_clip(path, [(time, moment.image) for time in range(index)])
+        else:  # the slowest first
+            Image.fromarray(moment.image).resize((1500 - 45 * index,) * 2).save(
+                path, compress_level=1
+            )
+        expected += run(demo_bundle, path, "--method", "source")
+    assert len({x["label"] for x in expected}) > 5
+    assert run(demo_bundle, tmp_path, "--method", "source") == expected
+
+
+def test_stopping_early_leaves_no_reader_running(demo_bundle, folder):
+    classifier, before = Classifier(demo_bundle, threads=1), set(threading.enumerate())
+    outcomes = classify_files(classifier, [demo.VIDEO, demo.VIDEO, *[folder / "1.png"] * 20], 1.0)
+    next(outcomes)
+    assert set(threading.enumerate()) - before
+    outcomes.close()
+    assert not set(threading.enumerate()) - before
 
 
 @pytest.mark.parametrize(

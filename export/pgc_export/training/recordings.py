@@ -11,10 +11,8 @@ from pgc_runtime.bundle.cache import digest
 from pgc_runtime.evaluation.labelled import Clip, paired, read_class_folders
 from pgc_runtime.limits import LimitError
 from pgc_runtime.media import find_media
-from pgc_runtime.media.files import read_errors_explained
-from pgc_runtime.media.folders import MJPEG_SUFFIXES
-from pgc_runtime.media.pictures import picture_file
-from pgc_runtime.media.survey import survey
+from pgc_runtime.media.files import opened
+from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
 
@@ -87,13 +85,8 @@ def _surveyed(data: Path, clips: Sequence[Clip]) -> list[Recording]:
 
 
 def _contents(path: Path) -> tuple[set[str], float]:
-    with read_errors_explained(path):
-        if path.exists() and not path.is_file():
-            raise InputError("it is no ordinary file; save what it gives, and name that file")
-        if path.suffix.lower() not in MJPEG_SUFFIXES:
-            with picture_file(path) as pictures:
-                if pictures:
-                    return {PICTURE}, pictures.duration
-        found = survey(path)
+    with opened(path) as found:
+        if isinstance(found, PictureFile):
+            return {PICTURE}, found.duration
     tracks = {PICTURE: found.video, SOUND: found.audio}
     return {sensor for sensor, track in tracks.items() if track is not None}, found.duration

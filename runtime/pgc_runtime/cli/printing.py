@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from pgc_runtime.cli.spreadsheet import MARK, csv_line
 from pgc_runtime.cli.streams import write_in_utf_8
 from pgc_runtime.cli.terminal import padded, printable
+from pgc_runtime.inference.files import Outcome
 from pgc_runtime.inference.result import Result
 from pgc_runtime.live.spans import Span
 
@@ -19,7 +20,6 @@ WIDEST_COLUMN = 32
 RESULT_COLUMNS = ("input", "time", "label", "score", "source_label", "source_score", "views")
 EVENT_COLUMNS = ("input", "label", "start", "end", "score")
 
-Outcome = tuple[Path, float, Result]
 Record = dict[str, Any]
 
 

@@ -1,9 +1,11 @@
-"""Run a classifier over files, reading ahead of it on another thread."""
+"""Run a classifier over files, reading ahead of it on other threads."""
 
 import re
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import groupby
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
@@ -12,12 +14,13 @@ from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.inference.classifier import Classifier, NoViewError
 from pgc_runtime.inference.result import Result
 from pgc_runtime.media import Fit, Moment, read_moments
-from pgc_runtime.media.ahead import Ahead
+from pgc_runtime.media.ahead import Ahead, reader_count
+from pgc_runtime.media.folders import PICTURE_SUFFIXES
 from pgc_runtime.sensors.region import Region
 
-AHEAD = 4  # moments
+AHEAD = 4  # moments of a file, or pictures for each reader
 
-Reading = tuple[int, Path, Moment | InputError]  # numbered, as a file may be given twice
+Outcome = tuple[Path, float, Result]  # a file, the seconds into it, and their result
 
 
 def classify_file(
@@ -35,16 +38,57 @@ def classify_file(
 
 def classify_files(
     classifier: Classifier, paths: Iterable[Path], hop: float
-) -> Iterator[tuple[Path, float, Result] | InputError]:
+) -> Iterator[Outcome | InputError]:
     """A file that fails yields its error, and does not cost the others their results."""
-    readings = _readings(paths, classifier.network, hop, fit_for(classifier))
-    with closing(Ahead(readings, AHEAD)) as ready:
-        for (_, path), of_file in groupby(ready, key=lambda reading: reading[:2]):
-            try:
-                for time, result in _classify(classifier, path, (x[2] for x in of_file)):
-                    yield path, time, result
-            except InputError as error:
-                yield error
+    network, fit, readers = classifier.network, fit_for(classifier), reader_count()
+    upcoming: deque[_File] = deque()
+    with ThreadPoolExecutor(readers, "pgc-read") as pool:
+        try:
+            for path in paths:
+                upcoming.append(_File(path, _moments(path, network, hop, fit), pool))
+                # An open video holds its decoders' memory.
+                is_picture = path.suffix.lower() in PICTURE_SUFFIXES
+                while len(upcoming) > (AHEAD * readers if is_picture else 1):
+                    yield from _outcomes(classifier, upcoming.popleft())
+            while upcoming:
+                yield from _outcomes(classifier, upcoming.popleft())
+        finally:
+            for file in upcoming:
+                file.close()
+
+
+class _File:
+    """A pool reads its first moments. If there are more, they get a thread of their own."""
+
+    def __init__(
+        self,
+        path: Path,
+        moments: Generator[Moment | InputError, None, None],
+        pool: ThreadPoolExecutor,
+    ) -> None:
+        self.path, self._moments = path, moments
+        self._first = pool.submit(lambda: list(islice(moments, 2)))
+        self._rest: Ahead[Moment | InputError] | None = None
+
+    def moments(self) -> Iterator[Moment | InputError]:
+        first = self._first.result()
+        if len(first) > 1:
+            self._rest = Ahead(self._moments, AHEAD)
+        return chain(first, self._rest or ())
+
+    def close(self) -> None:
+        if not self._first.cancel():
+            self._first.exception()  # which waits
+        (self._rest or self._moments).close()
+
+
+def _outcomes(classifier: Classifier, file: _File) -> Iterator[Outcome | InputError]:
+    with closing(file):
+        try:
+            for time, result in _classify(classifier, file.path, file.moments()):
+                yield file.path, time, result
+        except InputError as error:
+            yield error
 
 
 def _classify(
@@ -67,15 +111,14 @@ def _classify(
         raise NoViewError(f"{path}: {refusal}")
 
 
-def _readings(
-    paths: Iterable[Path], network: Network, hop: float, fit: Fit | None
-) -> Generator[Reading, None, None]:
-    for number, path in enumerate(paths):
-        try:
-            moments = read_moments(path, network.window_samples, hop, network.sample_rate, fit)
-            yield from ((number, path, moment) for moment in moments)
-        except InputError as error:
-            yield number, path, error
+def _moments(
+    path: Path, network: Network, hop: float, fit: Fit | None
+) -> Generator[Moment | InputError, None, None]:
+    """An error comes in its turn, after the moments that were read before it."""
+    try:
+        yield from read_moments(path, network.window_samples, hop, network.sample_rate, fit)
+    except InputError as error:
+        yield error
 
 
 def fit_for(classifier: Classifier) -> Fit | None:

@@ -1,11 +1,20 @@
 """Let a generator run ahead of its consumer, on another thread."""
 
+import os
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+
+MOST_READERS = 4
+
+
+def reader_count() -> int:
+    """Return how many threads should decode at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_READERS)
 
 
 class Ahead(Generic[Item]):

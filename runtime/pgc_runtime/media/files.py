@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -16,8 +16,8 @@ from pgc_runtime.media.fitting import WHOLE, Fit
 from pgc_runtime.media.folders import MJPEG_SUFFIXES
 from pgc_runtime.media.folders import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from pgc_runtime.media.folders import SOUND_SUFFIXES as SOUND_SUFFIXES
-from pgc_runtime.media.pictures import picture_file
-from pgc_runtime.media.survey import survey
+from pgc_runtime.media.pictures import PictureFile, picture_file
+from pgc_runtime.media.survey import Survey, survey
 from pgc_runtime.media.timeline import Trouble
 from pgc_runtime.media.tracks import Recording, Times
 from pgc_runtime.sensors.picture import Picture
@@ -75,18 +75,29 @@ def read_moments(
     Memory does not grow with the file's length.
     """
     seconds = (window or 0) / sample_rate
+    with opened(path) as content:
+        if isinstance(content, Survey):
+            yield from _read_tracks(path, content, window, hop, sample_rate, fit)
+        elif fit is None:
+            raise InputError(NOTHING_TAKEN)
+        else:
+            times = _times(0.0, content.duration, hop, seconds)
+            yield from (Moment(time, content.at(time, fit), None) for time in times)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[PictureFile | Survey]:
+    """Open a picture, or survey any other file. Errors within get its name and a fix."""
     with read_errors_explained(path):
         if path.exists() and not path.is_file():
             raise InputError("it is no ordinary file; save what it gives, and name that file")
-        if path.suffix.lower() not in MJPEG_SUFFIXES:
-            with picture_file(path) as pictures:
-                if pictures:
-                    if fit is None:
-                        raise InputError(NOTHING_TAKEN)
-                    times = _times(0.0, pictures.duration, hop, seconds)
-                    yield from (Moment(time, pictures.at(time, fit), None) for time in times)
-                    return
-        yield from _read_tracks(path, window, hop, sample_rate, fit)
+        with (
+            nullcontext() if path.suffix.lower() in MJPEG_SUFFIXES else picture_file(path) as found
+        ):
+            if found:
+                yield found
+                return
+        yield survey(path)
 
 
 @contextmanager
@@ -113,9 +124,8 @@ def _times(start: float, duration: float, hop: float | None, window: float) -> T
 
 
 def _read_tracks(
-    path: Path, window: int | None, hop: float | None, rate: int, fit: Fit | None
+    path: Path, clip: Survey, window: int | None, hop: float | None, rate: int, fit: Fit | None
 ) -> Iterator[Moment]:
-    clip = survey(path)
     times = _times(clip.start, clip.duration, hop, (window or 0) / rate)
     troubles = _Troubles(path, clip.start)
     recording = Recording(path, clip, troubles.add)

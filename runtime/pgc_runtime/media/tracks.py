@@ -1,7 +1,6 @@
 """One track of a file, decoded forward and asked what was there at each of some times."""
 
 import math
-import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from av.stream import Discard
 
-from pgc_runtime.media.ahead import Ahead
+from pgc_runtime.media.ahead import Ahead, reader_count
 from pgc_runtime.media.clock import GAP
 from pgc_runtime.media.decoder import FalseKeyError, SparingDecoder
 from pgc_runtime.media.fitting import Fit
@@ -23,7 +22,6 @@ from pgc_runtime.sensors.resampling import Floats, Resampler
 ROUNDING = 1e-3  # seconds: Matroska's timestamps are whole milliseconds
 SHORTEST_SOUND = 0.025  # seconds
 PIECE = 0.25  # seconds of sound that are mixed and resampled at a time
-MOST_DECODERS = 4
 TURN = 48  # pictures in a row from one of several decoders
 FEWEST_KEYS = 4  # in a turn, since each turn decodes again from the key frame before it
 
@@ -64,7 +62,7 @@ class Recording:
 
     def pictures(self, times: Times, fit: Fit) -> Generator[Picture | None, None, None]:
         """Several decoders that take turns keep the cores busier than one with many threads."""
-        decoders = min(_cores(), MOST_DECODERS, math.ceil(times.count / TURN))
+        decoders = min(reader_count(), math.ceil(times.count / TURN))
         keys_in_turn = self.survey.key_frames * TURN / times.count
         if decoders < 2 or keys_in_turn < FEWEST_KEYS or not fit.pixels:  # or a turn is too large
             yield from (x for [x] in self._pictures(times, fit))
@@ -122,10 +120,6 @@ class Recording:
                 if stream.index not in part:
                     stream.discard = Discard.all
             yield Timeline(container, kind == "video", kind == "audio", self.report, part)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
