@@ -5,6 +5,7 @@ import re
 import signal
 import urllib.error
 import urllib.request
+import wave
 from contextlib import closing
 
 import numpy as np
@@ -64,6 +65,15 @@ def tab_to(page, name):
 
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+def seconds_heard(run, feed):
+    held = run.post("hold-live", feed=feed)
+    if not held["has_sound"]:
+        return 0
+    address = run.address.replace("?", f"sound?id={held['id']}&")
+    with urllib.request.urlopen(address) as answer, wave.open(answer) as sound:
+        return sound.getnframes() / sound.getframerate()
 
 
 def test_every_request_needs_the_token(demo_bundle):
@@ -130,6 +140,8 @@ def test_a_site_is_corrected_by_keyboard_and_by_touch_and_all_survives_a_kill(
         expect(items.filter(has_text="door")).to_contain_text("Now")
         expect(yard.locator("h2")).to_have_text("<b>yard</b>")
 
+        # An event can start before the window of sound is full.
+        wait_for(lambda: seconds_heard(run, "door") > 0.9)
         tab_to(page, "Teach door")
         page.keyboard.press("Enter")
         page.wait_for_function("() => document.querySelector('#teach audio')?.duration > 0.9")
