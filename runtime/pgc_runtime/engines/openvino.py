@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, ClassVar
 
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Graph
@@ -46,6 +46,8 @@ class OpenVinoEngine:
     targets = ("openvino", "cpu", "tensorrt")
     addresses = ("", "GPU")
     batch, patience = 1, 0.0
+    # The bindings set up their use of NumPy once in a process, and deadlock if two threads do.
+    _first_run: ClassVar[AbstractContextManager[Any]] = Lock()
 
     def __init__(self, graphs: Mapping[str, Path], precision: str, options: Options) -> None:
         core, device = shared_core(), options.address.upper() or CPU
@@ -59,7 +61,6 @@ class OpenVinoEngine:
         }
         # A request holds one run's buffers, so each thread needs its own.
         self._idle: dict[str, list[Any]] = {name: [] for name in graphs}
-        self._first_run: AbstractContextManager[Any] = Lock()
 
     @classmethod
     def open(cls, bundle: Bundle, options: Options) -> "OpenVinoEngine":
@@ -71,9 +72,9 @@ class OpenVinoEngine:
             request = idle.pop()
         except IndexError:
             request = self._models[graph.name].create_infer_request()
-        with self._first_run:  # two threads deadlock if both set up the bindings' use of NumPy
+        with self._first_run:
             outputs = request.infer(dict(zip(graph.inputs, inputs, strict=True)))  # as copies
-        self._first_run = nullcontext()
+        OpenVinoEngine._first_run = nullcontext()
         idle.append(request)
         return [outputs[name] for name in graph.outputs]
 
