@@ -6,6 +6,8 @@ from pgc_core.pgc.frames import Heads
 from pgc_core.pgc.memory import Memory
 from pgc_core.pgc.options import PgcOptions
 
+ROUNDING = 100  # epsilons of the strongest direction, within which another may be noise
+
 
 def fit_subspace(heads: Heads, fit: Fit, memory: Memory, index: int, weights: Array) -> None:
     """Move a view's basis toward the principal subspace by one power iteration.
@@ -20,11 +22,23 @@ def fit_subspace(heads: Heads, fit: Fit, memory: Memory, index: int, weights: Ar
     centre, basis = weights @ rows, fit.basis[span, :rank]
     is_unused = 1 - xp.sign(xp.sum(basis * basis, axis=0))
     basis = basis + is_unused * (rows[count - rank :, :] - centre).T
-    basis = xp.linalg.qr(rows.T @ (weights[:, None] * (rows @ basis - centre @ basis)))[0]
+    basis = _orthonormal(heads, rows.T @ (weights[:, None] * (rows @ basis - centre @ basis)))
     fit.basis[span, :], memory.points[:count, index, :], fit.head_directions[index, ...] = 0, 0, 0
     fit.basis[span, :rank], memory.points[:count, index, :rank] = basis, rows @ basis
     head = (heads.heads[index].weight @ basis).T
     fit.head_directions[index, :rank, : heads.known] = head - xp.mean(head, axis=1, keepdims=True)
+
+
+def _orthonormal(heads: Heads, columns: Array) -> Array:
+    """Return a basis of the columns' span, and then zeros, which QR would fill from rounding."""
+    xp = heads.xp
+    precise = xp.astype(columns, xp.float64)
+    squares, axes = (xp.flip(x, axis=-1) for x in xp.linalg.eigh(precise.T @ precise))
+    own, squared = (ROUNDING * float(xp.finfo(x.dtype).eps) for x in (columns, precise))
+    is_spanned = xp.astype(squares > (own**2 + squared) * squares[0] + TINY, xp.float64)
+    return xp.astype(
+        precise @ (axes * (is_spanned / xp.sqrt(xp.abs(squares) + TINY))), columns.dtype
+    )
 
 
 def weight(heads: Heads, counts: Array, shuffled: Array, options: PgcOptions) -> Array:

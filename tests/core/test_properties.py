@@ -75,3 +75,24 @@ def test_pgc_ignores_rotation_and_units_of_the_features_and_a_row_common_to_the_
 def test_pgc_takes_the_rows_of_a_step_as_frames_in_order():
     stream = small_stream()
     assert_array_equal(stream.adapted(), played(stream.calibrator(), stream))
+
+
+@pytest.mark.parametrize("case", ["a frame is taught twice", "a view is missing", "few directions"])
+def test_rounding_decides_nothing_where_the_frames_span_less_than_the_subspace(case):
+    stream = small_stream(width=52)[:40]
+    answers = []
+    for seed in range(2):
+        rng, views = np.random.default_rng(seed), {}
+        for view, rows in stream.views.items():
+            rows = rows.astype(np.float64)
+            if case == "few directions":
+                rows = rows[:, :6] @ stream.views[view][:6]
+            views[view] = rows * (1 + 1e-14 * rng.standard_normal(rows.shape))
+        if case == "a view is missing":
+            views["audio"][::2] = 0
+        rounded = replace(stream, weight=stream.weight.astype(np.float64), views=views)
+        calibrator = rounded.calibrator()
+        if case == "a frame is taught twice":
+            calibrator.teach(rounded[[0, 0, 1]].views, [0, 0, 1])
+        answers.append(played(calibrator, rounded))
+    assert_allclose(*answers, atol=1e-4)
