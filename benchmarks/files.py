@@ -1,4 +1,4 @@
-"""`pgc run` on a 720p video and on JPEG pictures, side by side with an earlier commit."""
+"""`pgc run` on a 720p video, JPEG pictures and any further INPUTS, beside an earlier commit."""
 
 import os
 import resource
@@ -42,13 +42,15 @@ def seconds(tree: Path, *command: object) -> tuple[float, float]:
 
 
 @click.command(help=__doc__)
+@click.argument("inputs", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.option("--against", default="8d41ee3", help="The earlier commit.")
-@click.option("--minutes", default=6, help="Of video.")
-@click.option("--count", default=3000, help="Of pictures.")
-def main(against: str, minutes: int, count: int) -> None:
+@click.option("--minutes", default=60, help="Of video.")
+@click.option("--count", default=10_000, help="Of pictures.")
+def main(inputs: tuple[Path, ...], against: str, minutes: int, count: int) -> None:
     jobs = {
         f"{minutes} minutes of 720p": looped(material.video(720, 12), 5 * minutes),
         f"{count:,} pictures": pictures(count),
+        **{path.name: path for path in inputs},
     }
     print(f"{processor()}, {len(os.sched_getaffinity(0))} core(s)")
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,6 +7,7 @@ from pgc_core import InputError, StateError
 from pgc_runtime import Classifier
 from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.manifest import BundleError
+from pgc_runtime.engines import cpu
 from pgc_runtime.engines.cpu import CpuEngine
 from pgc_runtime.sensors.novelty import new_samples
 
@@ -223,3 +224,15 @@ def test_parity_is_checked_once_for_each_processor(demo_bundle, monkeypatch, tmp
     monkeypatch.setattr(CpuEngine, "identity", "another processor")
     Classifier(demo_bundle)
     assert len(checks) == 2
+
+
+def test_only_a_quick_graph_gets_one_thread_unasked_and_the_answer_stays(demo_bundle, monkeypatch):
+    monkeypatch.setattr(cpu, "usable_cores", lambda: 3)
+    moment, logits = demo_moments()[0][0], []
+    for quick, threads, expected in [(np.inf, None, 1), (0, None, 3), (np.inf, 2, 2)]:
+        monkeypatch.setattr(cpu, "QUICK", quick)
+        classifier = Classifier(demo_bundle, threads=threads)
+        sessions = classifier.model.engine._sessions.values()
+        assert {x.get_session_options().intra_op_num_threads for x in sessions} == {expected}
+        logits.append(classifier.predict(moment.image, moment.audio, 16_000).logits)
+    np.testing.assert_array_equal(logits[1:], [logits[0]] * 2)

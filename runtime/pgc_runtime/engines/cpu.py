@@ -2,10 +2,13 @@
 
 import platform
 import re
+import time
+import timeit
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from pgc_runtime.bundle.files import Bundle
@@ -17,6 +20,8 @@ from pgc_runtime.sensors.sound import Floats
 
 # On the CPU each of these is slower than the two steps that it replaces.
 SLOWER_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]
+QUICK = 1e-3  # seconds: a graph that takes less loses more to waking threads than it gains
+LARGEST_QUICK = 8_000_000  # bytes, which take about that long to read
 
 
 def processor() -> str:
@@ -34,16 +39,8 @@ class CpuEngine:
     def __init__(self, graphs: Mapping[str, Path], threads: int | None) -> None:
         onnxruntime = require("onnxruntime")
         self._version = onnxruntime.__version__
-        options = session_options(onnxruntime, threads or usable_cores())
         self._sessions = {
-            name: open_session(
-                onnxruntime,
-                path,
-                options,
-                "CPUExecutionProvider",
-                disabled_optimizers=SLOWER_FUSIONS,
-            )
-            for name, path in graphs.items()
+            name: _session(onnxruntime, path, threads) for name, path in graphs.items()
         }
 
     @classmethod
@@ -60,3 +57,27 @@ class CpuEngine:
 
     def fetch(self, tensor: Any) -> Floats:
         return tensor.copy()
+
+
+def _session(onnxruntime: Any, path: Path, threads: int | None) -> Any:
+    """With no number of `threads`, a quick graph gets one, and any other gets every core."""
+
+    def opened(count: int) -> Any:
+        options, provider = session_options(onnxruntime, count), "CPUExecutionProvider"
+        return open_session(
+            onnxruntime, path, options, provider, disabled_optimizers=SLOWER_FUSIONS
+        )
+
+    if not threads and path.stat().st_size <= LARGEST_QUICK and _is_quick(single := opened(1)):
+        return single
+    return opened(threads or usable_cores())
+
+
+def _is_quick(session: Any) -> bool:
+    shapes = {x.name: (1, *x.shape[1:]) for x in session.get_inputs()}
+    if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+        return False
+    feed = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    # The first run allocates. The processor's clock is used, so that a busy machine chooses alike.
+    timer = timeit.Timer(lambda: session.run(None, feed), timer=time.thread_time)
+    return min(timer.repeat(2, number=1)) < QUICK
