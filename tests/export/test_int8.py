@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 
 from pgc_export.backbones import cav_mae
 from pgc_export.exporter import export_bundle
+from pgc_export.graphs import constant, insert
 from pgc_export.int8 import LARGEST_FACTOR
+from pgc_export.int8.choice import quantised
 from pgc_export.int8.linear import cheapest_accurate_form
 from pgc_runtime.bundle.files import Bundle
 from tiny_models import TINY, tiny_cav_mae, write_plain_checkpoint
@@ -42,3 +45,28 @@ def test_long_attention_is_in_int8_unless_it_is_too_sharp(tmp_path, sharpness, i
     graph = onnx.load(Bundle(tmp_path / "bundle").path("audio_tower")).graph
     assert any(node.op_type == "Softmax" for node in graph.node) == in_int8
     assert manifest.parity["audio"]["lowest cosine"] > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_layer_that_ruins_one_input_is_the_only_one_to_go_back_to_fp32(seed):
+    rng = np.random.default_rng(seed)
+    sources = [ir.val(f"x{index}", ir.DataType.FLOAT, (1, 50, 64)) for index in range(10)]
+    graph = ir.Graph(sources, [], nodes=[], opset_imports={"": 18}, name="branches")
+    weights = rng.standard_normal((10, 64, 32), np.float32)
+    weights[:, 0] = 0
+    pairs = zip(sources, weights, strict=True)
+    total = insert(
+        graph, "Sum", [insert(graph, "MatMul", [x, constant(graph, w)]) for x, w in pairs]
+    )
+    total.name, total.dtype = "y", ir.DataType.FLOAT
+    graph.outputs.append(total)
+    feeds = [
+        {x.name: rng.standard_normal((1, 50, 64), np.float32) for x in sources} for _ in range(40)
+    ]
+    fragile = rng.choice(sources).name
+    feeds[rng.integers(20, 40)][fragile][..., 0] = 1000  # which takes up the whole range
+    first, second, *_ = quantised(ir.Model(graph, ir_version=8), feeds)
+    in_fp32 = [
+        [x.inputs[0].name for x in y.graph if x.op_type == "MatMul"] for y in (first, second)
+    ]
+    assert in_fp32 == [[], [fragile]]

@@ -11,7 +11,7 @@ from pgc_export.int8.convolutions import Convolutions
 from pgc_export.int8.linear import LinearLayers
 from pgc_runtime.progress import progress
 
-MOST_GROUPS, MOST_INPUTS = 24, 12  # that are tried by themselves, and that they are tried on
+MOST_GROUPS, MOST_INPUTS = 24, 8  # that are tried by themselves, and that they are tried on
 LEAST_SHARE = 0.2  # of the weights and the work; with less, it would be int8 in name only
 SHRINKING = 0.6  # of the squared error, from one version to the next
 
@@ -45,12 +45,14 @@ def quantised(
     yield version(work)
     # Neighbours go together, since each change between bytes and floats takes time.
     groups = [x.tolist() for x in np.array_split(list(sizes), min(len(sizes), MOST_GROUPS))]
-    trials = feeds[:: -max(len(feeds) // MOST_INPUTS, 1)]
-    exact = list(map(runner(model), trials))
-    errors = [
-        _squared_error(exact, list(map(runner(version(group)), trials)))
-        for group in progress(groups, "Finding the sensitive layers")
-    ]
+    exact = list(map(runner(model), feeds))
+    # A layer can be harmless on most inputs and ruin a few, so the worst inputs are the trials.
+    misses = list(map(_squared_error, exact, map(runner(version(work)), feeds)))
+    trials = np.argsort(misses)[-MOST_INPUTS:]
+    errors = []
+    for group in progress(groups, "Finding the sensitive layers"):
+        run = runner(version(group))
+        errors.append(sum(_squared_error(exact[x], run(feeds[x])) for x in trials))
     ranked = sorted(zip(errors, groups, strict=True), key=lambda x: x[0] / share(x[1]))
     while True:
         allowed = SHRINKING * sum(error for error, _ in ranked)
@@ -69,9 +71,8 @@ def quantised(
         yield copy
 
 
-def _squared_error(exact: Sequence[Feed], rounded: Sequence[Feed]) -> float:
+def _squared_error(exact: Feed, found: Feed) -> float:
     return sum(
         float(np.square(found[name] - wanted).sum() / (np.square(wanted).sum() + 1e-12))
-        for outputs, found in zip(exact, rounded, strict=True)
-        for name, wanted in outputs.items()
+        for name, wanted in exact.items()
     )
