@@ -42,8 +42,10 @@ def check(backbone: Backbone, model: Model, rival: TorchRival, frames: Sequence[
     for name, found in (("ours", ours), ("PyTorch", theirs)):
         rows = [{view: np.atleast_2d(x) for view, x in views.items()} for views in found]
         pairs = list(map(parity.Comparison, expected, rows))
-        figures = parity.measure(pairs, backbone.weight, backbone.bias)
-        parity.enforce(figures, "fp16", backbone.network, f"{name} is wrong")
+        figures = parity.measure(pairs, backbone.heads)
+        parity.enforce(
+            figures, dict.fromkeys(figures, "fp16"), backbone.network, f"{name} is wrong"
+        )
         lowest = min(x["lowest cosine"] for x in figures.values())
         print(f"{backbone.name}, {name}: lowest cosine to the fp32 reference {lowest:.6f}")
 
@@ -110,15 +112,14 @@ def measure(backbone: Backbone, bundle: Path, device: str, rounds: int) -> None:
 
 def calibrators_alone(backbone: Backbone, libraries: Sequence[str], rounds: int) -> None:
     views, rng = backbone.network.views, np.random.default_rng(0)
-    shape = (rounds + 1, len(views), 1, backbone.weight.shape[1])
+    head = backbone.heads["fused"]
+    shape = (rounds + 1, len(views), 1, head.weight.shape[1])
     tables.heading("Median of a step", *libraries)
     for method in ("pgc", "adapgc"):
         steps = {}
         for xp in map(require, libraries):
             features = xp.asarray(rng.standard_normal(shape, np.float32))
-            calibrator = create_calibrator(
-                method, xp.asarray(backbone.weight), backbone.bias, views
-            )
+            calibrator = create_calibrator(method, xp.asarray(head.weight), head.bias, views)
             steps[xp.__name__] = lambda i, x=calibrator, features=features: to_numpy(
                 x.step(dict(zip(views, features[i], strict=True)))
             )

@@ -105,3 +105,13 @@ def test_the_parity_workflow_finds_its_samples_in_any_repository():
     ours = re.search(r"repository: .*\n +path: (.*)", workflow)[1]
     samples = re.search(r"samples:\n.*\n +default: (.*)", workflow)[1]
     assert CHECKOUT.joinpath(Path(samples).relative_to(ours)).is_file()
+
+
+@pytest.mark.full
+def test_the_command_that_checks_a_gpu_runs_as_far_as_a_cpu_can_take_it():
+    flags = ["--device", "cpu", "--size", "tiny", "--rounds", "10"]
+    command = [sys.executable, CHECKOUT / "benchmarks/gpu.py", *flags]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.count("lowest cosine") == 4
+    assert ended.stdout.count("16 cameras") == 2
