@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -6,7 +7,7 @@ from clips import demo_moments, edit_manifest
 from pgc_core import InputError, StateError
 from pgc_runtime import Classifier
 from pgc_runtime.bundle import parity
-from pgc_runtime.bundle.manifest import BundleError
+from pgc_runtime.bundle.manifest import BundleError, Graph
 from pgc_runtime.engines import cpu
 from pgc_runtime.engines.cpu import CpuEngine
 from pgc_runtime.sensors.novelty import new_samples
@@ -236,3 +237,12 @@ def test_only_a_quick_graph_gets_one_thread_unasked_and_the_answer_stays(demo_bu
         assert {x.get_session_options().intra_op_num_threads for x in sessions} == {expected}
         logits.append(classifier.predict(moment.image, moment.audio, 16_000).logits)
     np.testing.assert_array_equal(logits[1:], [logits[0]] * 2)
+
+
+def test_a_graph_that_cannot_be_timed_still_opens(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18]>
+    graph (int64[1, 4] x) => (int64[1, 4] y) { y = Neg(x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "graph.onnx")
+    engine = cpu.CpuEngine({"graph": tmp_path / "graph.onnx"}, None)
+    [found] = engine.run(Graph("graph", ["x"], ["y"]), [np.ones((1, 4), np.int64)])
+    assert found.tolist() == [[-1] * 4]

@@ -80,4 +80,7 @@ def _is_quick(session: Any) -> bool:
     feed = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     # The first run allocates. The processor's clock is used, so that a busy machine chooses alike.
     timer = timeit.Timer(lambda: session.run(None, feed), timer=time.thread_time)
-    return min(timer.repeat(2, number=1)) < QUICK
+    try:
+        return min(timer.repeat(2, number=1)) < QUICK
+    except Exception:  # the parity check says what is wrong with a graph that cannot run
+        return False
