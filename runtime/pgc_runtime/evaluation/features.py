@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pgc_core import InputError
 from pgc_runtime.bundle.files import Bundle
@@ -69,7 +70,8 @@ class Extractor:
             except InputError as error:
                 return error
 
-        with ThreadPoolExecutor(self.workers) as pool:
+        # As in a Classifier, since NumPy's threads also decide how its products round.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
             for start in range(0, len(clips), BATCH):
                 yield from pool.map(frames_of, range(start, min(start + BATCH, len(clips))))
 

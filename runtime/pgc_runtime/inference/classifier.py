@@ -146,7 +146,8 @@ class Classifier:
         color: Color = "rgb",
     ) -> dict[str, Floats]:
         """Return a frame's (1, width) features for each view, and learn nothing."""
-        return self._encode(Frame(image, audio, sample_rate, color)).features
+        with self._pools.limit(limits=1):
+            return self._encode(Frame(image, audio, sample_rate, color)).features
 
     def cut(self) -> None:
         """Say that the next frame does not follow the last, as between two files."""
