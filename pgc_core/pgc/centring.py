@@ -21,7 +21,7 @@ def blended(
     means = xp.stack([weights[:, x] @ frames.logits[:, x, :] for x in range(len(heads.views))])
     own, whole = shares(heads.present(frames)), shares(xp.sign(xp.sum(weights, axis=0))[None, :])
     sensors = whole @ (1 - heads.is_fused)
-    return heads.blend(frames.logits, own) - (own - whole) @ means + sensors * intercept
+    return heads.blend(frames, own) - (own - whole) @ means + sensors * intercept
 
 
 def diversity(heads: Heads, logits: Array, weights: Array, options: PgcOptions) -> Array:
@@ -133,7 +133,7 @@ def fit_scales(
 ) -> None:
     """Give every class's logit the same noise, and a flat head a usual sharpness."""
     xp, shares = heads.xp, fit.shares(heads, heads.present(frames))
-    logits = heads.blend(frames.logits, shares) - shares @ fit.offsets
+    logits = heads.blend(frames, shares) - shares @ fit.offsets
     mean = weights @ logits
     gaps = logits - mean
     variance = weights @ (gaps * gaps)

@@ -33,7 +33,7 @@ def has_changed(heads: Heads, fit: Fit, memory: Memory, options: PgcOptions) -> 
     chance += options.outlier * xp.sqrt(xp.mean(products * products)) / part
     if not bool(shift > chance):
         return False
-    logits = heads.blend(recent.logits, fit.shares(heads, heads.present(recent)))
+    logits = heads.blend(recent, fit.shares(heads, heads.present(recent)))
     # A few frames of a second class make a window skewed, but not both of its halves.
     half = window // 2
     whole, first, last = (

@@ -80,7 +80,7 @@ class Fit:
 
     def head_logits(self, heads: Heads, frames: Frames, shares: Array) -> Array:
         """Return (n, classes): the views' logits, centred, weighed and standardised."""
-        logits = (heads.blend(frames.logits, shares) - shares @ self.offsets) * self.scales
+        logits = (heads.blend(frames, shares) - shares @ self.offsets) * self.scales
         if heads.classes > heads.known:  # a frame of such a class still excites its lookalikes
             logits += (1 - heads.is_known) * heads.xp.max(logits, axis=1, keepdims=True) / 4
         return logits * (2 - self.gaussian_weight)

@@ -116,10 +116,10 @@ class Heads:
 
     def frozen(self, frames: Frames) -> Array:
         """Return the frozen model's (n, classes) logits."""
-        return self.blend(frames.logits, self.leading(self.present(frames)))
+        return self.blend(frames, self.leading(self.present(frames)))
 
-    def blend(self, logits: Array, shares: Array) -> Array:
-        """Add (n, views, classes) logits by (n, views) shares."""
+    def blend(self, frames: Frames, shares: Array) -> Array:
+        """Return (n, classes): the views' logits, added by (n, views) shares."""
         if len(self.views) == 1:  # for which a batch of products is several times slower
-            return shares * logits[:, 0, :]
-        return (shares[:, None, :] @ logits)[:, 0, :]
+            return shares * frames.logits[:, 0, :]
+        return (shares[:, None, :] @ frames.logits)[:, 0, :]
