@@ -18,9 +18,9 @@ from pgc_core.arrays import to_numpy
 from pgc_export.backbones import Backbone
 from pgc_export.reference import reference_views
 from pgc_runtime import Classifier, Frame, Model, step_all
-from pgc_runtime.bundle import parity
 from pgc_runtime.cli.bench import BATCH, SOUND_RATE, made_up_frame
 from pgc_runtime.extras import gpu_name, require
+from pgc_runtime.inference import parity
 from pgc_runtime.media import Moment
 from pgc_runtime.sensors.sound import Resampler
 from timing import milliseconds, processor

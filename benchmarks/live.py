@@ -20,8 +20,8 @@ import material
 from pgc_core.atomic import replacing
 from pgc_runtime import Classifier, Live
 from pgc_runtime.bundle.manifest import Network
-from pgc_runtime.live.devices import RESOLUTION
-from pgc_runtime.live.sensors import open_sources
+from pgc_runtime.capture.devices import RESOLUTION
+from pgc_runtime.capture.sensors import open_sources
 from timing import median_milliseconds, processor
 
 SECONDS = 60

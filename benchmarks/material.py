@@ -25,7 +25,7 @@ from pgc_models.cav_mae import CavMae
 from pgc_models.checkpoint import write_checkpoint
 from pgc_models.resize import SIZES
 from pgc_models.zero_shot import Siglip
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 from pgc_runtime.media import read_moments
 
 FOLDER = Path(__file__).parents[1] / "build/benchmarks"

@@ -20,9 +20,9 @@ from pgc_export.publish import check_destination, drafting, publish, seal
 from pgc_export.reference import by_sensor, reference_tensors, reference_views
 from pgc_export.reuse import recall_graphs, remember_graphs, remembered, tool_versions
 from pgc_export.targets import Precision, Target, target_named
-from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import sha256_of
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Manifest
+from pgc_runtime.inference import parity
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.media import Moment
 from pgc_runtime.progress import progress

@@ -13,11 +13,11 @@ from pgc_core.head import Head, head_arrays
 from pgc_export.backbones import TOWERS, fingerprint
 from pgc_export.graphs import write_graph
 from pgc_export.publish import check_destination, drafting, publish, seal
-from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.labels import label_key
 from pgc_runtime.bundle.manifest import Graph, Manifest, Network
+from pgc_runtime.data.labels import label_key
 from pgc_runtime.engines import open_engine
+from pgc_runtime.inference import parity
 from pgc_runtime.sensors.inputs import PICTURE, SOUND, Input
 
 

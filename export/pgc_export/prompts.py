@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pgc_core import InputError
-from pgc_runtime.bundle.labels import COLUMNS, label_key
-from pgc_runtime.tables import read_json, read_table, read_text
+from pgc_runtime.data.labels import COLUMNS, label_key
+from pgc_runtime.data.tables import read_json, read_table
+from pgc_runtime.limits import read_text
 
 TEMPLATES = (
     "a photo of a {}.",

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from pgc_runtime.evaluation.labelled import paired
 from pgc_runtime.media import Moment, find_media, read_clip
+from pgc_runtime.media.labelled import paired
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.sound import SAMPLE_RATE
 

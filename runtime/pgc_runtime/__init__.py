@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgc_runtime.capture.buffers import SoundBuffer
     from pgc_runtime.extras import ServerLostError
     from pgc_runtime.inference.classifier import Classifier, step_all
     from pgc_runtime.inference.files import classify_file
     from pgc_runtime.inference.frame import Frame
     from pgc_runtime.inference.model import Model
     from pgc_runtime.inference.result import Result
-    from pgc_runtime.live.buffers import SoundBuffer
-    from pgc_runtime.live.events import EventDetector
-    from pgc_runtime.live.loop import Live
+    from pgc_runtime.pipeline.events import EventDetector
+    from pgc_runtime.pipeline.loop import Live
 
 __all__ = [
     "Classifier",
@@ -28,13 +28,13 @@ __all__ = [
 ]
 _HOMES = {
     "Classifier": "inference.classifier",
-    "EventDetector": "live.events",
+    "EventDetector": "pipeline.events",
     "Frame": "inference.frame",
-    "Live": "live.loop",
+    "Live": "pipeline.loop",
     "Model": "inference.model",
     "Result": "inference.result",
     "ServerLostError": "extras",
-    "SoundBuffer": "live.buffers",
+    "SoundBuffer": "capture.buffers",
     "classify_file": "inference.files",
     "step_all": "inference.classifier",
 }

@@ -1,5 +1,6 @@
 """The sizes past which input is refused, before it costs time or memory."""
 
+import io
 from pathlib import Path
 
 from pgc_core import InputError
@@ -27,6 +28,16 @@ def read_at_most(path: Path, largest: int) -> bytes:
             f"{path} is over the limit of {largest // MEGABYTE} MB; check that it is the right file"
         )
     return content
+
+
+def read_text(path: Path, largest: int = LARGEST_LIST) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_at_most(path, largest)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:  # as UTF-16 reads, when it decodes at all
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')")
+    return text
 
 
 def check_pixels(width: int, height: int) -> None:

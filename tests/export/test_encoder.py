@@ -11,7 +11,7 @@ from pgc_export.backbones import one_view
 from pgc_export.exporter import export_bundle
 from pgc_export.pretrained.encoder import open_encoder, restore_encoder
 from pgc_export.torch_graphs import TorchGraphs
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 
 KINDS = ["timm-resnet", "timm-deit", "siglip", "clap"]
 KINDS += [f"hf-{name}" for name in ("vit", "resnet", "swin", "ast", "wav2vec2", "whisper")]

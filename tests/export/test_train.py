@@ -12,7 +12,7 @@ from pgc_export.training import descent, head
 from pgc_export.training.examples import split
 from pgc_models.checkpoint import read_checkpoint
 from pgc_runtime import Classifier
-from pgc_runtime.evaluation.labelled import read_class_folders
+from pgc_runtime.media.labelled import read_class_folders
 from tiny_models import TINY, tiny_cav_mae
 
 CLASSES = {"high, blue": (2500, (30, 30, 220)), "låg röd": (400, (220, 30, 30))}

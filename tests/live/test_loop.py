@@ -10,9 +10,9 @@ from sklearn.datasets import load_sample_images
 from clips import error_line, invoke, write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
+from pgc_runtime.capture import sensors
+from pgc_runtime.capture.streams import Stream
 from pgc_runtime.cli.main import main
-from pgc_runtime.live import sensors
-from pgc_runtime.live.streams import Stream
 from shared_data import shared_path
 
 

@@ -15,10 +15,11 @@ import pytest
 from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
-from pgc_runtime.live import loop, mqtt
-from pgc_runtime.live.feed import Feed, Output
-from pgc_runtime.live.service import Service
-from pgc_runtime.live.systemd import Systemd
+from pgc_runtime.outputs import mqtt
+from pgc_runtime.outputs.systemd import Systemd
+from pgc_runtime.pipeline import loop
+from pgc_runtime.pipeline.feed import Feed, Output
+from pgc_runtime.pipeline.service import Service
 from servers import PGC, Broker, Run, program, wait_for
 
 

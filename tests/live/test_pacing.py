@@ -6,7 +6,7 @@ import pytest
 
 from pgc_models import demo
 from pgc_runtime import Classifier, Live
-from pgc_runtime.live.pacing import Schedule, Timed
+from pgc_runtime.capture.pacing import Schedule, Timed
 from servers import Server, program, wait_for, web_server
 
 

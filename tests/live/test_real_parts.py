@@ -16,8 +16,8 @@ import pytest
 from clips import write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier, Live
-from pgc_runtime.live import mqtt as mqtt_module
-from pgc_runtime.live.mqtt import QUEUED_MESSAGES, Mqtt
+from pgc_runtime.outputs import mqtt as mqtt_module
+from pgc_runtime.outputs.mqtt import QUEUED_MESSAGES, Mqtt
 from servers import Broker, Link, RtspServer, Run, SoundServer, program, unavailable, wait_for
 
 ALL_VIEWS = ["fused", "audio", "video"]

@@ -12,9 +12,9 @@ from clips import invoke
 from pgc_core import InputError
 from pgc_runtime import Classifier, Live
 from pgc_runtime.cli.main import main
-from pgc_runtime.live import secrets
-from pgc_runtime.live.addresses import Url
-from pgc_runtime.live.secrets import concealed, redacted
+from pgc_runtime.config import secrets
+from pgc_runtime.config.addresses import Url
+from pgc_runtime.config.secrets import concealed, redacted
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from pgc_models import demo
 from pgc_runtime import Classifier
 from pgc_runtime.cli.main import main
 from pgc_runtime.inference.state import StateFile
-from pgc_runtime.live.saver import usual_interval
+from pgc_runtime.pipeline.saver import usual_interval
 from servers import Run, wait_for
 
 

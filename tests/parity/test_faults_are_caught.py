@@ -10,8 +10,8 @@ from pgc_export import exporter
 from pgc_export.backbones import cav_mae
 from pgc_export.torch_graphs import TorchGraphs
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.parity import Comparison, ParityError, enforce, measure, verify
 from pgc_runtime.engines import open_engine
+from pgc_runtime.inference.parity import Comparison, ParityError, enforce, measure, verify
 from pgc_runtime.sensors.picture import Pixels
 from pgc_runtime.sensors.sound import Filterbank
 

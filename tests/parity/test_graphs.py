@@ -16,9 +16,9 @@ from pgc_export.reference import reference_tensors, reference_views
 from pgc_models.adapgc import AdaPgc
 from pgc_models.cav_mae import CavMae, CavMaeSize
 from pgc_runtime import Classifier, Frame
-from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.engines import open_engine
+from pgc_runtime.inference import parity
 from tiny_models import write_plain_checkpoint
 
 KINDS = ["cav-mae", "clip", "siglip"]

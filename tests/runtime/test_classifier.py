@@ -6,10 +6,10 @@ from PIL import Image
 from clips import demo_moments, edit_manifest
 from pgc_core import InputError, StateError
 from pgc_runtime import Classifier
-from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.manifest import BundleError, Graph
 from pgc_runtime.engines import cpu
 from pgc_runtime.engines.cpu import CpuEngine
+from pgc_runtime.inference import parity
 from pgc_runtime.sensors.novelty import new_samples
 
 

@@ -20,8 +20,8 @@ from pgc_runtime.cli.main import main
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.corruptions import PICTURE_CORRUPTIONS, SOUND_CORRUPTIONS, Corruption
 from pgc_runtime.evaluation.orders import arrange
-from pgc_runtime.live.events import EventDetector
 from pgc_runtime.media import read_moments
+from pgc_runtime.pipeline.events import EventDetector
 
 CLIPS = range(20, 90)  # clean at first, then in the weather
 

@@ -23,9 +23,9 @@ from pgc_core import InputError, PgcError
 from pgc_export.prompts import prompts_by_label
 from pgc_runtime import Classifier, limits
 from pgc_runtime.bundle.files import Bundle, sha256_of
-from pgc_runtime.bundle.labels import read_labels
 from pgc_runtime.bundle.manifest import BundleError
-from pgc_runtime.evaluation.labelled import read_clips
+from pgc_runtime.data.labels import read_labels
+from pgc_runtime.media.labelled import read_clips
 from servers import PGC
 
 PICTURE = np.zeros((32, 32, 3), np.uint8)

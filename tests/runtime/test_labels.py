@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 
 from pgc_core import InputError
-from pgc_runtime.bundle.labels import Label, label_key, read_labels
-from pgc_runtime.evaluation.labelled import read_clips
+from pgc_runtime.data.labels import Label, label_key, read_labels
+from pgc_runtime.media.labelled import read_clips
 
 NAMES = ["dog barking", "car, passing by", "café"]
 

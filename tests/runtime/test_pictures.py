@@ -18,12 +18,12 @@ from PIL import Image, ImageOps
 from clips import demo_moments, run_lines, write_clip
 from pgc_core import InputError
 from pgc_runtime import Classifier
+from pgc_runtime.config.region import Region
 from pgc_runtime.media import Fit, read_moments, tracks
 from pgc_runtime.media.colour import HLG, PQ
 from pgc_runtime.media.fitting import WHOLE
 from pgc_runtime.media.frames import upright
 from pgc_runtime.sensors.picture import Pixels
-from pgc_runtime.sensors.region import Region
 from servers import PGC
 
 FILES = Path(__file__).with_name("pictures")

@@ -14,9 +14,9 @@ import pytest
 
 from clips import write_clip
 from pgc_core import InputError
+from pgc_runtime.config.region import Region
 from pgc_runtime.media import Fit, read_moments
 from pgc_runtime.media.timeline import Heard, Seen, Timeline
-from pgc_runtime.sensors.region import Region
 from servers import program
 
 WINDOW = 8000

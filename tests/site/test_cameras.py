@@ -11,16 +11,16 @@ import pytest
 
 from clips import edit_manifest, invoke, write_clip
 from pgc_core import load_calibrator
+from pgc_runtime.capture.pacing import Pacer, Schedule, Timed
 from pgc_runtime.cli.main import main
+from pgc_runtime.config.file import read_site
 from pgc_runtime.extras import ServerLostError
 from pgc_runtime.inference.model import Model
-from pgc_runtime.live import loop
-from pgc_runtime.live.feed import Output
-from pgc_runtime.live.pacing import Pacer, Schedule, Timed
-from pgc_runtime.live.service import Service
-from pgc_runtime.site import cameras as cameras_module
-from pgc_runtime.site.cameras import Cameras
-from pgc_runtime.site.file import read_site
+from pgc_runtime.pipeline import cameras as cameras_module
+from pgc_runtime.pipeline import loop
+from pgc_runtime.pipeline.cameras import Cameras
+from pgc_runtime.pipeline.feed import Output
+from pgc_runtime.pipeline.service import Service
 from servers import Serve, wait_for
 from triton_server import Triton
 

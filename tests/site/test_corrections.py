@@ -13,9 +13,9 @@ import pytest
 
 from pgc_core import load_calibrator
 from pgc_runtime import EventDetector, Result
-from pgc_runtime.site import doubts
-from pgc_runtime.site.archive import Archive
-from pgc_runtime.site.stills import Caption, Still
+from pgc_runtime.outputs import doubts
+from pgc_runtime.outputs.archive import Archive
+from pgc_runtime.outputs.stills import Caption, Still
 from servers import Run, Serve, wait_for
 
 

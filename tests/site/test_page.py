@@ -16,14 +16,14 @@ from clips import edit_manifest, write_clip
 from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier
-from pgc_runtime.live import loop
-from pgc_runtime.live.service import Service
-from pgc_runtime.site.archive import Archive
-from pgc_runtime.site.cameras import Cameras
-from pgc_runtime.site.corrections import Corrections
-from pgc_runtime.site.doubts import Doubts
-from pgc_runtime.site.file import read_site
-from pgc_runtime.site.page.server import Preview
+from pgc_runtime.config.file import read_site
+from pgc_runtime.outputs.archive import Archive
+from pgc_runtime.outputs.doubts import Doubts
+from pgc_runtime.pipeline import loop
+from pgc_runtime.pipeline.cameras import Cameras
+from pgc_runtime.pipeline.service import Service
+from pgc_runtime.web.corrections import Corrections
+from pgc_runtime.web.server import Preview
 from servers import Link, RtspServer, Run, Serve, program, wait_for, web_server
 
 PHONE, DESKTOP = {"width": 360, "height": 640}, {"width": 1200, "height": 750}

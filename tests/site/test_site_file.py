@@ -8,9 +8,8 @@ from clips import error_line, invoke
 from manual import CHECKOUT, PAGES, blocks
 from pgc_core import InputError
 from pgc_runtime.cli.main import main
-from pgc_runtime.live import secrets
-from pgc_runtime.site import keys
-from pgc_runtime.site.file import read_site
+from pgc_runtime.config import keys, secrets
+from pgc_runtime.config.file import read_site
 
 DOOR = '[cameras.door]\nsource = "rtsp://admin:hunter2@127.0.0.1/a"\n'
 SITE = """

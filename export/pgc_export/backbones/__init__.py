@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from pgc_core import InputError
 from pgc_core.head import Head
 from pgc_export.graphs import Feed
-from pgc_runtime.bundle.labels import Label, read_labels
 from pgc_runtime.bundle.manifest import Graph, Network
+from pgc_runtime.data.labels import Label, read_labels
 from pgc_runtime.sensors.inputs import PICTURE, SOUND, Input
 from pgc_runtime.sensors.waveform import Waveform, padded
 

@@ -11,8 +11,8 @@ from pgc_export.torch_graphs import TorchGraphs
 from pgc_models import demo, preprocess
 from pgc_models.cav_mae import CavMaeSize
 from pgc_models.checkpoint import Checkpoint, CheckpointError, read_checkpoint
-from pgc_runtime.bundle.labels import Label, read_labels
 from pgc_runtime.bundle.manifest import Graph, Network
+from pgc_runtime.data.labels import Label, read_labels
 from pgc_runtime.sensors.picture import Pixels
 from pgc_runtime.sensors.sound import Filterbank
 

@@ -29,8 +29,8 @@ from pgc_export.onnx_files.simplifying import in_our_opset, simplified
 from pgc_export.probes import make_probes
 from pgc_export.reference import by_sensor
 from pgc_export.registry import read_config
-from pgc_runtime.bundle.labels import Label, read_labels
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph, Network
+from pgc_runtime.data.labels import Label, read_labels
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from pgc_export.backbones import TOWERS, Backbone, Preprocessor, class_labels, f
 from pgc_export.pretrained.encoder import Encoder, restore_encoder
 from pgc_export.registry import TRAINED_KEY
 from pgc_export.torch_graphs import TorchGraphs
-from pgc_runtime.bundle.labels import Label
 from pgc_runtime.bundle.manifest import Graph, Network
+from pgc_runtime.data.labels import Label
 from pgc_runtime.sensors.picture import Picture, Pixels
 
 VERSION = 1

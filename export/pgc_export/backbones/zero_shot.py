@@ -15,7 +15,7 @@ from pgc_export.prompts import SOUND_TEMPLATES, TEMPLATES, in_lower_case, prompt
 from pgc_export.reuse import remembered
 from pgc_export.torch_graphs import TorchGraphs
 from pgc_models.zero_shot import Clap, Clip, Siglip, ZeroShot
-from pgc_runtime.bundle.labels import read_labels
+from pgc_runtime.data.labels import read_labels
 from pgc_runtime.progress import progress
 
 

@@ -53,7 +53,7 @@ from pgc_runtime.cli.terminal import note, plain_errors
 @plain_errors
 def export(pair: tuple[Path, Path] | None, output: Path, **options: Any) -> None:
     """Export a model as a bundle for `pgc run`, if it gives the model's own answers."""
-    from pgc_runtime.bundle.parity import describe
+    from pgc_runtime.inference.parity import describe
 
     manifest, example = _paired(pair, output) if pair else _exported(output, **options)
     note(f"{len(manifest.labels)} labels, from {manifest.labels[0]!r} to {manifest.labels[-1]!r}")

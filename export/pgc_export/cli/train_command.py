@@ -88,7 +88,7 @@ def train(data: Path, output: Path, region: list[str] | None, **options: Any) ->
     with stopped_by_signals(stop, "Stopped; run the same command again to carry on"):
         from pgc_export.training import fit
         from pgc_export.training.settings import Settings
-        from pgc_runtime.sensors.region import Region
+        from pgc_runtime.config.region import Region
 
         settings = Settings(region=Region.of(region) if region else Region(), **options)
         if results := fit.train(data, output, settings, stop):

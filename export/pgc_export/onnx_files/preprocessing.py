@@ -12,8 +12,8 @@ from PIL import Image
 from pgc_core import InputError
 from pgc_export.backbones import Preprocessor
 from pgc_runtime.bundle.schema import Positive, Resample, Side
+from pgc_runtime.data.tables import read_json
 from pgc_runtime.sensors.picture import Picture, Pixels
-from pgc_runtime.tables import read_json
 
 EXAMPLE = (
     '{"size": 224, "resize": 256, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}'

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pgc_core import InputError, PgcError
 from pgc_export.backbones import Preprocessor
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 
 
 class Pretrained(nn.Module, ABC):

@@ -14,7 +14,7 @@ from pgc_export.pretrained import Pretrained, loading, no_classifier
 from pgc_export.pretrained.hf_processors import described_processor, hf_preprocessor, open_processor
 from pgc_models.checkpoint import AUDIOSET_CLASSES
 from pgc_models.zero_shot import clap_inputs, prepare_clap, quieten
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 
 # The part that is the encoder, of models that hold more.
 TOWERS = {

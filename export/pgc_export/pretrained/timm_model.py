@@ -17,7 +17,7 @@ from pgc_core import InputError
 from pgc_export.backbones import Preprocessor
 from pgc_export.pretrained import Pretrained, loading, no_classifier
 from pgc_export.registry import read_config
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 from pgc_runtime.sensors.picture import Pixels
 
 

@@ -28,7 +28,7 @@ from pgc_export.training.starts import open_towers, window_of
 from pgc_export.training.teacher import Teacher
 from pgc_export.training.tuning import fine_tune, logits_of
 from pgc_runtime.bundle.cache import digest
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 from pgc_runtime.sensors.inputs import SOUND
 
 log = logging.getLogger(__name__)

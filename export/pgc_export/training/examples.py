@@ -14,11 +14,11 @@ from pgc_core import InputError
 from pgc_export.backbones.cav_mae import preprocessing
 from pgc_export.training.recordings import too_few_recordings
 from pgc_models.cav_mae import CavMaeSize
-from pgc_runtime.evaluation.labelled import Clip
+from pgc_runtime.config.region import Region
 from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.media.files import PICTURE_SUFFIXES, SOUND_SUFFIXES
+from pgc_runtime.media.labelled import Clip
 from pgc_runtime.progress import progress
-from pgc_runtime.sensors.region import Region
 
 
 def split(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:

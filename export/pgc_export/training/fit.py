@@ -18,7 +18,7 @@ from pgc_export.training.recordings import (
 )
 from pgc_export.training.settings import Settings, Table
 from pgc_export.training.teacher import STUDENTS, Teacher
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.data.labels import Label
 
 
 def train(data: Path, output: Path, settings: Settings, stop: Stop | None = None) -> Table:

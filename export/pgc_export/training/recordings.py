@@ -8,10 +8,10 @@ import numpy as np
 
 from pgc_core import InputError
 from pgc_runtime.bundle.cache import digest
-from pgc_runtime.evaluation.labelled import Clip, paired, read_class_folders
 from pgc_runtime.limits import LimitError
 from pgc_runtime.media import find_media
 from pgc_runtime.media.files import opened
+from pgc_runtime.media.labelled import Clip, paired, read_class_folders
 from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND

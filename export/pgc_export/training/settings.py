@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pgc_core import InputError
-from pgc_runtime.sensors.region import Region
+from pgc_runtime.config.region import Region
 
 Table = list[list[str]]
 

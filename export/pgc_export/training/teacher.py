@@ -14,14 +14,14 @@ from pgc_export.training.recordings import NOUNS, Recording, count_frames, widen
 from pgc_export.training.resume import Progress
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle, sha256_of
-from pgc_runtime.bundle.labels import Label
+from pgc_runtime.config.region import Region
+from pgc_runtime.data.labels import Label
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.state import continued
 from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
-from pgc_runtime.sensors.region import Region
 
 log = logging.getLogger(__name__)
 

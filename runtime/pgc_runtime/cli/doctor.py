@@ -189,7 +189,7 @@ def _camera(devices: Path = Path("/dev")) -> Finding:
 def _microphone() -> Finding:
     if not find_spec("sounddevice"):
         return Finding(ABSENT, install_hint("sounddevice"))
-    from pgc_runtime.live.devices import load_sounddevice
+    from pgc_runtime.capture.devices import load_sounddevice
 
     try:
         sounddevice = load_sounddevice()

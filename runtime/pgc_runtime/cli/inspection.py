@@ -10,8 +10,8 @@ import numpy as np
 from pgc_core import Calibrator
 from pgc_core.head import Head
 from pgc_core.learned import learned_gaussians
-from pgc_runtime.bundle import parity
 from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.inference import parity
 from pgc_runtime.inference.state import chosen_options
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
 

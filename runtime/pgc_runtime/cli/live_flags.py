@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pgc_core import InputError
-from pgc_runtime.live.addresses import tidy
-from pgc_runtime.live.devices import picture_size
-from pgc_runtime.live.names import digest, name_of
-from pgc_runtime.live.secrets import concealed
-from pgc_runtime.site.plan import (
+from pgc_runtime.capture.devices import picture_size
+from pgc_runtime.config.addresses import tidy
+from pgc_runtime.config.names import digest, name_of
+from pgc_runtime.config.plan import (
     DISCOVERY_PREFIX,
     MOST_CAMERAS,
     CameraPlan,
@@ -20,6 +19,7 @@ from pgc_runtime.site.plan import (
     ZonePlan,
     state_beside,
 )
+from pgc_runtime.config.secrets import concealed
 
 OF_CAMERA = ("method", "device", "arrays", "views", "audio_hop", "reuse")
 

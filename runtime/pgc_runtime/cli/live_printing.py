@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 from rich.cells import set_cell_size
 
+from pgc_runtime.capture.health import Health, duration
 from pgc_runtime.cli.printing import RESULT_COLUMNS, Record, csv_row, views_text
 from pgc_runtime.cli.spreadsheet import MARK, csv_line
 from pgc_runtime.cli.streams import Outlet, write_in_utf_8
 from pgc_runtime.cli.terminal import CLEAR_LINE, printable
-from pgc_runtime.live.feed import Feed, Output
-from pgc_runtime.live.health import Health, duration
-from pgc_runtime.live.loop import LiveResult
+from pgc_runtime.pipeline.feed import Feed, Output
+from pgc_runtime.pipeline.loop import LiveResult
 
 LOG_INTERVAL = 1.0  # seconds between a log's lines, at the least
 EVENT_COLUMNS = ("input", "time", "event", "label", "score")

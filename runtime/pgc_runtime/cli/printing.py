@@ -14,7 +14,7 @@ from pgc_runtime.cli.streams import write_in_utf_8
 from pgc_runtime.cli.terminal import padded, printable
 from pgc_runtime.inference.files import Outcome
 from pgc_runtime.inference.result import Result
-from pgc_runtime.live.spans import Span
+from pgc_runtime.pipeline.spans import Span
 
 WIDEST_COLUMN = 32
 RESULT_COLUMNS = ("input", "time", "label", "score", "source_label", "source_score", "views")

@@ -7,19 +7,19 @@ from contextlib import ExitStack, closing
 from pgc_runtime.cli.live_printing import live_printer
 from pgc_runtime.cli.streams import Outlet, outlets
 from pgc_runtime.cli.terminal import note, on_stop_signals
+from pgc_runtime.config.plan import SitePlan
 from pgc_runtime.limits import MEGABYTE
-from pgc_runtime.live.feed import Feed, Output
-from pgc_runtime.live.mqtt import Broker, Mqtt
-from pgc_runtime.live.service import Service
-from pgc_runtime.live.systemd import Systemd
-from pgc_runtime.site.archive import Archive
-from pgc_runtime.site.cameras import Cameras
-from pgc_runtime.site.corrections import Corrections
-from pgc_runtime.site.doubts import Doubts
-from pgc_runtime.site.history import History
-from pgc_runtime.site.home_assistant import HomeAssistant
-from pgc_runtime.site.page.server import Preview, lasting_token
-from pgc_runtime.site.plan import SitePlan
+from pgc_runtime.outputs.archive import Archive
+from pgc_runtime.outputs.doubts import Doubts
+from pgc_runtime.outputs.history import History
+from pgc_runtime.outputs.home_assistant import HomeAssistant
+from pgc_runtime.outputs.mqtt import Broker, Mqtt
+from pgc_runtime.outputs.systemd import Systemd
+from pgc_runtime.pipeline.cameras import Cameras
+from pgc_runtime.pipeline.feed import Feed, Output
+from pgc_runtime.pipeline.service import Service
+from pgc_runtime.web.corrections import Corrections
+from pgc_runtime.web.server import Preview, lasting_token
 
 
 class EndWithReader(Output):

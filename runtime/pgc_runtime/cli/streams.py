@@ -15,7 +15,7 @@ from typing import Any, TextIO, cast
 
 import click
 
-from pgc_runtime.live.secrets import concealed, redacted
+from pgc_runtime.config.secrets import concealed, redacted
 
 log = logging.getLogger(__name__)
 

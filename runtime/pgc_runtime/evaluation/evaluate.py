@@ -21,19 +21,19 @@ from pgc_core import (
     load_calibrator,
 )
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.labels import label_key, read_labels
 from pgc_runtime.bundle.manifest import Manifest
-from pgc_runtime.bundle.parity import verify_once
+from pgc_runtime.data.labels import label_key, read_labels
 from pgc_runtime.engines import open_engine
 from pgc_runtime.engines.onnx_runtime import usable_cores
 from pgc_runtime.evaluation import compare, metrics
 from pgc_runtime.evaluation.corruptions import Corruption, WatchedCorruption
 from pgc_runtime.evaluation.features import Extractor, Frame
-from pgc_runtime.evaluation.labelled import Clip, labels_of, paired, read_clips
 from pgc_runtime.evaluation.orders import Indices, arrange
 from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.parity import verify_once
 from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media
+from pgc_runtime.media.labelled import Clip, labels_of, paired, read_clips
 
 FROZEN = "source"
 STATE = "state"  # the method that starts from a state file

@@ -8,7 +8,7 @@ from typing import Any
 from pgc_core import Calibrator, InputError, create_calibrator
 from pgc_core.arrays import to_numpy
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.labels import label_key
+from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import gpu_name, require
 from pgc_runtime.inference.result import Result
 from pgc_runtime.inference.state import StateFile

@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from pgc_core import DEFAULT_METHOD, Calibrator, Example, InputError
 from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.config.region import Region
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame, Reading
@@ -19,7 +20,6 @@ from pgc_runtime.inference.model import Model, Session
 from pgc_runtime.inference.result import Result
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.sensors.picture import Color, as_picture
-from pgc_runtime.sensors.region import Region
 from pgc_runtime.sensors.sound import Floats
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from pgc_core import InputError
 from pgc_runtime.bundle.manifest import Network
+from pgc_runtime.config.region import Region
 from pgc_runtime.inference.classifier import Classifier, NoViewError
 from pgc_runtime.inference.result import Result
 from pgc_runtime.media import Fit, Moment, read_moments
 from pgc_runtime.media.ahead import Ahead, reader_count
 from pgc_runtime.media.folders import PICTURE_SUFFIXES
-from pgc_runtime.sensors.region import Region
 
 AHEAD = 4  # moments of a file, or pictures for each reader
 

@@ -14,7 +14,7 @@ from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.engines.onnx_runtime import usable_cores
 from pgc_runtime.inference.frame import Encoding, Frame, given_arrays, possible_views
-from pgc_runtime.inference.launcher import Camera, Job, Launcher
+from pgc_runtime.inference.launcher import Job, Launcher, Resident
 from pgc_runtime.inference.staging import STAGERS
 from pgc_runtime.sensors.inputs import PICTURE
 
@@ -33,7 +33,7 @@ class GpuEncoder:
         self._launcher = self._gpu.submit(Launcher, network, engine).result()
 
     def encode(
-        self, cameras: Sequence[Camera], frames: Sequence[Frame]
+        self, cameras: Sequence[Resident], frames: Sequence[Frame]
     ) -> Generator[Encoding, None, None]:
         """Yield each frame's views in order. A bad frame raises before the first is yielded."""
         given = [given_arrays(self.network, frame) for frame in frames]

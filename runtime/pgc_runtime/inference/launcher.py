@@ -29,8 +29,8 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Camera:
-    """What is kept of a camera's last frame."""
+class Resident:
+    """What stays on the GPU of a camera's last frame."""
 
     sources: Mapping[str, set[str]]  # the sensors of each view in use
     staged: dict[str, Staged] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Camera:
 class Job:
     """One camera's frame on its way."""
 
-    camera: Camera
+    camera: Resident
     views: list[str]
     staged: dict[str, Future[Staged]]  # for each sensor that the frame has
 
@@ -91,7 +91,7 @@ class Launcher:
 
     def _take(self, sensor: str, jobs: Sequence[Job]) -> None:
         """Send and prepare the readings that changed, together where their formats agree."""
-        alike: dict[Any, list[Camera]] = defaultdict(list)
+        alike: dict[Any, list[Resident]] = defaultdict(list)
         for job in jobs:
             camera, staged = job.camera, job.staged[sensor].result()
             if staged is not camera.staged.get(sensor):
@@ -120,7 +120,7 @@ class Launcher:
         else:
             self._gpu.copy(target, staged.pinned)
 
-    def _run(self, graph: Graph, cameras: Sequence[Camera]) -> None:
+    def _run(self, graph: Graph, cameras: Sequence[Resident]) -> None:
         """A batch that would be mostly empty is run one frame at a time."""
         frames = self._engine.batch if len(cameras) >= max(self._engine.batch / 2, 2) else 1
         bound, stream = self._engine.bound[graph.name, frames], self._streams[graph.outputs[0]]
@@ -143,7 +143,7 @@ class Launcher:
             count = 1 + len(others)
             self._gpu.copy(buffer[start : start + count], batch[place : place + count])
 
-    def _keep(self, name: str, buffer: Array, cameras: Sequence[Camera]) -> None:
+    def _keep(self, name: str, buffer: Array, cameras: Sequence[Resident]) -> None:
         """Copy an output, which the next replay overwrites."""
         is_view = name in self._network.views
         if name in self._inputs or not is_view:

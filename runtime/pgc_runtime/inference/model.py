@@ -7,13 +7,13 @@ from functools import partial
 from os import PathLike
 
 from pgc_runtime.bundle.files import Bundle
-from pgc_runtime.bundle.parity import verify_once
 from pgc_runtime.engines import open_engine
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
-from pgc_runtime.inference.launcher import Camera
+from pgc_runtime.inference.launcher import Resident
+from pgc_runtime.inference.parity import verify_once
 from pgc_runtime.inference.reuse import Reuse
 
 
@@ -22,7 +22,7 @@ class Session:
     """One camera's reused tokens: in `encoder` if the CPU prepares frames, or else in `camera`."""
 
     encoder: Encoder
-    camera: Camera
+    camera: Resident
     reuse: Reuse | None
 
 
@@ -65,7 +65,7 @@ class Model:
     def session(self, views: Sequence[str] | None = None, reuse: bool = True) -> Session:
         encoder = Encoder(self.network, self.engine, self.bundle.manifest.exact, views)
         held = Reuse.on(self.bundle, self.engine) if reuse else None
-        return Session(encoder, Camera(encoder.sources), held)
+        return Session(encoder, Resident(encoder.sources), held)
 
     def encode(
         self, sessions: Sequence[Session], frames: Sequence[Frame], reuse: bool = False

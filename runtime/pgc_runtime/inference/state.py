@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from pgc_core import Calibrator, InputError, StateError, load_calibrator
 from pgc_core.arrays import to_numpy
 from pgc_core.state_file import foreign
-from pgc_runtime.bundle.labels import label_key
+from pgc_runtime.data.labels import label_key
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,7 @@ import numpy as np
 from pgc_core import InputError, load_calibrator
 from pgc_core.examples import check_count
 from pgc_runtime.bundle.files import Bundle, sha256_of
-from pgc_runtime.bundle.labels import label_key
-from pgc_runtime.evaluation.labelled import Clip, paired, read_clips
+from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.files import fit_for, fitted
@@ -18,6 +17,7 @@ from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media, read_clip
 from pgc_runtime.media.folders import MEDIA_SUFFIXES
+from pgc_runtime.media.labelled import Clip, paired, read_clips
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.sound import Floats
 

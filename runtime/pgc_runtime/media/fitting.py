@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from pgc_runtime.config.region import Region
 from pgc_runtime.sensors.picture import LONGEST_EXACT_SHAPE, Picture, Pixels, as_picture
-from pgc_runtime.sensors.region import Region
 
 MARGIN = 1.5  # a decoder's own coarse scaling stops this far above the model's size
 MOST_PIXELS_KEPT = 36_000_000  # 8K video; a larger picture is reduced even for an unknown model

@@ -115,7 +115,7 @@ class Address(click.types.StringParamType):
 def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     """Classify videos, sound files, pictures and folders, or live sensors, and calibrate."""
     from pgc_core import InputError
-    from pgc_runtime.live.addresses import is_url
+    from pgc_runtime.config.addresses import is_url
 
     source_of = click.get_current_context().get_parameter_source
     typed = [name for name in flags if source_of(name) == ParameterSource.COMMANDLINE]
@@ -147,9 +147,9 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
     from pgc_runtime.cli.printing import event_printer, result_printer
     from pgc_runtime.inference.classifier import Classifier
     from pgc_runtime.inference.files import classify_files
-    from pgc_runtime.live.events import EventDetector
-    from pgc_runtime.live.spans import SpanFinder, usual_hop
     from pgc_runtime.media import find_media
+    from pgc_runtime.pipeline.events import EventDetector
+    from pgc_runtime.pipeline.spans import SpanFinder, usual_hop
 
     files = [file for path in inputs for file in find_media(path)]
     signals: list[int] = []

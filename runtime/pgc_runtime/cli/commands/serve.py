@@ -21,6 +21,6 @@ def serve(site: Path, form: str, results: bool) -> None:
         source = "rtsp://admin:${DOOR_PASSWORD}@192.168.1.20/stream"
     """
     from pgc_runtime.cli import serving
-    from pgc_runtime.site.file import read_site
+    from pgc_runtime.config.file import read_site
 
     serving.serve(read_site(site), form, events_only=not results)

@@ -59,10 +59,10 @@ def _write_repository(folder: Path, repository: Path, force: bool) -> None:
 
 
 def _load_and_verify(folder: Path, device: str | None, rebuild: bool) -> None:
-    from pgc_runtime.bundle import parity
     from pgc_runtime.bundle.files import Bundle
     from pgc_runtime.engines import open_engine
     from pgc_runtime.engines.plans import forget_plans
+    from pgc_runtime.inference import parity
 
     bundle = Bundle(folder)
     if rebuild:

@@ -157,7 +157,7 @@ class _Link:
             self._current.drop()
 
     def _checked(self, connection: Connection) -> Connection:
-        from pgc_runtime.bundle import parity  # which imports the engines
+        from pgc_runtime.inference import parity  # which imports the engines
 
         engine = Requests(self._bundle.manifest, self.server, connection.infer)
         try:

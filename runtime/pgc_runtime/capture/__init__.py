@@ -1,0 +1,1 @@
+"""Live cameras, microphones and streams, and their health."""

@@ -1,0 +1,1 @@
+"""What is to run: one schema for the flags, the site file and the page."""

@@ -1,0 +1,1 @@
+"""Label files and tables, as people save them."""

@@ -1,1 +1,0 @@
-"""The live loop: sensors in, results and events out, unattended."""

@@ -1,0 +1,175 @@
+"""Labelled clips: class folders, a CSV list, or the JSON lists of the CAV-MAE benchmarks."""
+
+import logging
+import sys
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import exists
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pgc_core import InputError
+from pgc_runtime.data.labels import CLASS_HEADINGS
+from pgc_runtime.data.tables import headers, read_json, rows_under
+from pgc_runtime.limits import read_text
+from pgc_runtime.media.folders import PICTURE_SUFFIXES, SOUND_SUFFIXES, find_media, natural_order
+
+log = logging.getLogger(__name__)
+
+# Where two of a row's files hold the same sensor, the later column wins.
+FILE_COLUMNS = {
+    "file": ("path", "file", "filename", "file_name", "filepath", "file_path", "clip"),
+    "video": ("video", "video_path"),
+    "image": ("image", "image_path", "picture"),
+    "audio": ("audio", "audio_path", "sound", "wav"),
+}
+# AdaPGC's lists mark a sensor as lost with these.
+MISSING = {"missing_a": ("audio",), "missing_v": ("video", "image")}
+FLAGS = dict.fromkeys(["true", "1", "yes"], True) | dict.fromkeys(["false", "0", "no", ""], False)
+
+
+@dataclass(frozen=True)
+class Clip:
+    label: str
+    paths: tuple[Path, ...]  # one file, or a picture and its sound
+
+
+class ListedClips(Sequence[Clip]):
+    """A list's clips, in little more memory than its text. Each is looked for when it is taken."""
+
+    def __init__(self, listing: Path) -> None:
+        self._listing = listing
+        self.labels: list[str] = []
+        self._names, self._ends = bytearray(), array("Q", [0])
+
+    def add(self, label: str, names: Sequence[str]) -> None:
+        if bad := [name for name in names if "\0" in name]:
+            raise InputError(f"{self._listing} names the file {bad[0]!r}; remove the zero byte")
+        self.labels.append(sys.intern(label))
+        self._names += "\0".join(names).encode()
+        self._ends.append(len(self._names))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[x] for x in place]
+        names = self._names[self._ends[place] : self._ends[place + 1]].decode().split("\0")
+        return Clip(self.labels[place], tuple(_located(name, self._listing) for name in names))
+
+
+def labels_of(clips: Sequence[Clip]) -> list[str]:
+    return clips.labels if isinstance(clips, ListedClips) else [clip.label for clip in clips]
+
+
+def read_clips(data: Path) -> Sequence[Clip]:
+    if data.is_dir():
+        return read_class_folders(data)
+    clips = _read_json(data) if data.suffix.lower() == ".json" else _read_list(data)
+    if not clips:
+        raise InputError(f"{data} lists no clips; add some")
+    return clips
+
+
+def read_class_folders(folder: Path) -> list[Clip]:
+    """List the clips under each subfolder, which names their class."""
+    classes = [path for path in folder.iterdir() if path.is_dir() and path.name[0] != "."]
+    if not classes:
+        raise InputError(f"{folder} has no subfolders; put each class's clips in one of its own")
+    return [
+        Clip(path.name, paths)
+        for path in sorted(classes, key=natural_order)
+        for paths in paired(find_media(path))
+    ]
+
+
+def paired(files: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """Join a picture and a sound file that differ only in their suffix into one clip."""
+    namesakes = defaultdict(list)
+    for file in files:
+        namesakes[file.with_suffix("")].append(file)
+    clips: list[tuple[Path, ...]] = []
+    for group in namesakes.values():
+        suffixes = {file.suffix.lower() for file in group}
+        is_pair = len(group) == 2 and suffixes & PICTURE_SUFFIXES and suffixes & SOUND_SUFFIXES
+        clips += [tuple(group)] if is_pair else [(file,) for file in group]
+    return clips
+
+
+def _located(name: str, listing: Path) -> Path:
+    """A relative path starts at the list, or, as in the papers' programs, where we are run."""
+    beside = listing.parent / name.replace("\\", "/")
+    return Path(name) if not exists(beside) and exists(name) else beside  # noqa: PTH110 - never raises
+
+
+def _is_set(flag: object, place: str) -> bool:
+    word = str(flag or "").strip().lower()
+    if word not in FLAGS:
+        raise InputError(f"{place}: missing_a or missing_v is {flag!r}; write true or false")
+    return FLAGS[word]
+
+
+def _read_list(path: Path) -> ListedClips:
+    text = read_text(path)
+    columns = FILE_COLUMNS | {"label": (*CLASS_HEADINGS, "mid")} | {x: (x,) for x in MISSING}
+    found = headers(path, text, columns, ["label"])
+    if not (header := next((x for x in found if x.places.keys() & FILE_COLUMNS.keys()), None)):
+        raise InputError(
+            f"{path} has no header that we know; start it with path,label or image,audio,label"
+        )
+    clips, flags = ListedClips(path), [flag for flag in MISSING if flag in header.places]
+    for row in rows_under(path, text, header):
+        cells = row.cells
+        for flag in (x for x in flags if _is_set(cells[x], row.place(path))):
+            if cells.get("file") or (
+                flag == "missing_a" and cells.get("video") and not cells.get("audio")
+            ):
+                raise InputError(
+                    f"{row.place(path)}: {flag} cannot leave out part of a file; "
+                    "give the picture and the sound in the columns image and audio"
+                )
+            cells |= dict.fromkeys(MISSING[flag], "")
+        names = [name for column in FILE_COLUMNS if (name := cells.get(column))]
+        if not names or not cells["label"]:
+            raise InputError(f"{row.place(path)}: give the clip both a file and a label")
+        clips.add(cells["label"], names)
+    return clips
+
+
+class _Entry(msgspec.Struct, gc=False):
+    labels: str | int
+    wav: str | None = None
+    video_id: str | int | None = None
+    video_path: str | None = None
+    missing_a: bool | int | str | None = None
+    missing_v: bool | int | str | None = None
+
+
+class _BenchmarkList(msgspec.Struct):
+    data: list[_Entry]
+
+
+def _read_json(path: Path) -> ListedClips:
+    example = '{"data": [{"wav", "labels", "video_id", "video_path"}]}'
+    clips, entries = ListedClips(path), read_json(path, _BenchmarkList, example).data
+    for number, entry in enumerate(entries, 1):
+        names, place = [], f"{path}, clip {number}"
+        if not _is_set(entry.missing_v, place):
+            if entry.video_id is None or entry.video_path is None:
+                raise InputError(f"{place}: give it a video_id and a video_path, or set missing_v")
+            names.append(f"{entry.video_path or '.'}/frame_5/{entry.video_id}.jpg")
+        if not _is_set(entry.missing_a, place):
+            if not entry.wav:
+                raise InputError(f"{place}: give it a wav, or set missing_a")
+            names.append(entry.wav)
+        if names:
+            clips.add(str(entry.labels), names)
+    if empty := len(entries) - len(clips):
+        log.warning(f"Left out: {empty} of the clips in {path}, which miss both sound and picture")
+    return clips

@@ -1,0 +1,1 @@
+"""Where observations go: MQTT, Home Assistant, the history and systemd."""

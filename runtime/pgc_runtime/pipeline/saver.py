@@ -1,0 +1,74 @@
+"""Save the state now and then from another thread, as seldom as an SD card would like."""
+
+import copy
+import logging
+import random
+import threading
+import time
+from typing import Any
+
+from pgc_core import Calibrator, PgcError
+from pgc_runtime.inference.state import StateFile
+from pgc_runtime.pipeline.feed import Feed
+
+log = logging.getLogger(__name__)
+
+SHORTEST_INTERVAL = 300  # seconds
+BYTES_A_DAY = 500e6
+
+
+def usual_interval(state_bytes: int) -> float:
+    return max(SHORTEST_INTERVAL, 86_400 * state_bytes / BYTES_A_DAY)
+
+
+def frozen(calibrator: Calibrator[Any]) -> Calibrator[Any]:
+    """Return a copy that later frames and examples leave alone."""
+    twin = copy.copy(calibrator)
+    twin.state = copy.deepcopy(calibrator.state)
+    return twin
+
+
+class Saver:
+    """A save that fails, as on a full disk, is reported and tried again at the next interval.
+
+    Whoever writes the file holds `writing` from before it copies the state, so that an older copy
+    never replaces a newer. The disk is shared with `peers` states in all.
+    """
+
+    def __init__(self, feed: Feed, file: StateFile, interval: float | None, peers: int = 1) -> None:
+        self.file, self.writing, self._feed = file, threading.Lock(), feed
+        self._interval = interval or usual_interval(peers * feed.live.classifier.calibrator.nbytes)
+        # Out of step, so that a site never holds a copy of every state at once.
+        self._due = time.monotonic() + self._interval * random.uniform(1 / peers, 1)
+        self._must_replace = file.is_refused
+        self._failing = False
+
+    def save_if_due(self) -> None:
+        """A save costs the loop one copy of the state, and no wait for the disk."""
+        live = self._feed.live
+        is_due = time.monotonic() >= self._due or (self._must_replace and live.is_under_way)
+        if is_due and self.writing.acquire(blocking=False):
+            self._due, self._must_replace = time.monotonic() + self._interval, False
+            try:
+                twin = frozen(live.classifier.calibrator)
+                threading.Thread(target=self._write, args=[twin]).start()
+            except BaseException:
+                self.writing.release()
+                raise
+
+    def _write(self, calibrator: Calibrator[Any]) -> None:
+        about = self._feed.about
+        try:
+            self.file.save(calibrator)
+        except (OSError, PgcError) as error:
+            if not self._failing:
+                log.warning(
+                    about(f"The state was not saved ({error}); running on, and trying again later")
+                )
+            self._failing = True
+        else:
+            if self._failing:
+                log.warning(about("The state is being saved again"))
+            self._failing = False
+        finally:
+            self.writing.release()

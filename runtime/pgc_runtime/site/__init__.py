@@ -1,1 +1,0 @@
-"""A whole site in one process: its file, its cameras, the page and Home Assistant."""

@@ -1,1 +1,0 @@
-"""The page on which a site is watched and corrected."""

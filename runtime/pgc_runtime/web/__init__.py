@@ -1,0 +1,1 @@
+"""The page on which a site is watched and corrected, and its HTTP requests."""
