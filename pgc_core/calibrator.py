@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from array_api_compat import array_namespace, device, is_array_api_obj
 
 from pgc_core import schema
-from pgc_core.arrays import Array, to_numpy
+from pgc_core.arrays import Array, Numbers, to_numpy
 from pgc_core.errors import InputError, StateError
 from pgc_core.examples import Catalogue, Example
 from pgc_core.head import Head, head_arrays
@@ -121,10 +121,17 @@ class Calibrator(ABC, Generic[State]):
                 )
         return self._step(features, {view: float(novelty.get(view, 1)) for view in features})
 
-    def teach(self, features: Features, labels: Any, sources: Sequence[str] | None = None) -> None:
+    def teach(
+        self,
+        features: Features,
+        labels: Any,
+        sources: Sequence[str] | None = None,
+        is_subject: bool = False,
+    ) -> None:
         """Learn from (n, width) features per view, of n classes given by number or by label.
 
         A new label, or the next free number, adds a class. `sources` are kept for the list.
+        Examples of a subject are only kept, for `example_features`, and change no answer here.
         """
         features = self._checked(features)
         count = next(iter(features.values())).shape[0]
@@ -135,7 +142,11 @@ class Calibrator(ABC, Generic[State]):
         filled = sum(self.xp.max(self.xp.abs(rows), axis=1) for rows in features.values())
         if not self.xp.all(filled > 0):
             raise InputError("an example's features are all zeros; leave that one out")
-        self._carry_over(self, self.catalogue.with_examples(given, sources), features)
+        self._carry_over(self, self.catalogue.with_examples(given, sources, is_subject), features)
+
+    def example_features(self, view: str) -> Numbers:
+        """Return (examples, width) at unit length, with zeros where an example lacks the view."""
+        return to_numpy(self._zeros(0, self.heads[view].weight.shape[1]))
 
     def forget(self, numbers: Sequence[int]) -> None:
         """Remove the examples with these numbers, and any class that only they named."""

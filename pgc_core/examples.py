@@ -1,6 +1,6 @@
 """The list of examples that a calibrator was shown, and the classes that they name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -18,6 +18,12 @@ class Example:
     label: str
     index: int | None  # of its class; None while the model has dropped that label
     source: str = ""  # such as the file that it came from
+    is_subject: bool = False  # a crop, which names no class of the scene, so its index is None
+
+    def linked(self, places: Mapping[str, int]) -> "Example":
+        """Give an idle example of the scene its label's class, if that is among `places`."""
+        is_idle = self.index is None and not self.is_subject
+        return replace(self, index=places.get(self.label)) if is_idle else self
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,9 @@ class Catalogue:
         ):
             raise ValueError("the examples do not fit the labels")
 
-    def with_examples(self, given: Sequence[Any], sources: Sequence[str]) -> "Catalogue":
+    def with_examples(
+        self, given: Sequence[Any], sources: Sequence[str], is_subject: bool = False
+    ) -> "Catalogue":
         """Add examples, each of a class number or a label. The next numbers are new classes."""
         check_count(len(self.examples) + len(given))
         labels = list(self.labels)
@@ -50,10 +58,10 @@ class Catalogue:
         for number, (label, source) in enumerate(zip(given, sources, strict=True), first):
             index = int(label) if isinstance(label, Integral) else _place(label, labels, places)
             examples.append(Example(number, labels[index], index, source[-SOURCE_CHARACTERS:]))
-        revived = (
-            x if x.index is not None else replace(x, index=places.get(x.label))
-            for x in self.examples
-        )
+        if is_subject:
+            crops = (replace(x, index=None, is_subject=True) for x in examples)
+            return replace(self, examples=(*self.examples, *crops))
+        revived = (x.linked(places) for x in self.examples)
         return Catalogue(tuple(labels), self.known, (*revived, *examples))
 
     def without(self, numbers: Sequence[int]) -> "Catalogue":
@@ -71,7 +79,7 @@ class Catalogue:
         places = self.places_in(labels)
         by_label = {label: index for index, label in enumerate(labels)}
         examples = tuple(
-            replace(x, index=by_label.get(x.label) if x.index is None else places[x.index])
+            x.linked(by_label) if x.index is None else replace(x, index=places[x.index])
             for x in self.examples
         )
         return Catalogue(labels, len(head_labels), examples)

@@ -101,6 +101,7 @@ def write_snapshot(path: str | PathLike[str], snapshot: Snapshot, earlier_id: st
             "signature": snapshot.signature,
             "examples": [
                 {"number": x.number, "label": x.label, "index": x.index, "source": x.source}
+                | ({"is_subject": True} if x.is_subject else {})
                 for x in snapshot.examples
             ],
         }

@@ -47,6 +47,10 @@ class Pgc(Calibrator[PgcState]):
     def cut(self) -> None:
         self.state.prior.cut()
 
+    def example_features(self, view: str) -> Numbers:
+        memory, span = self.state.memory, self.layout.spans[self.views.index(view)]
+        return to_numpy(memory.frames.features[: memory.examples, span]).copy()
+
     def restore(self, snapshot: Snapshot) -> None:
         if snapshot.format_version == 1:
             features, labels = migration.drawn_frames(snapshot, self.options.capacity)

@@ -70,7 +70,11 @@ class Calibration:
         return self._result(features, self.calibrator.predict(features))
 
     def teach(
-        self, features: dict[str, Floats], labels: Sequence[str], sources: Sequence[str]
+        self,
+        features: dict[str, Floats],
+        labels: Sequence[str],
+        sources: Sequence[str],
+        is_subject: bool = False,
     ) -> None:
         """Take (n, width) features. A label in another case or spacing is not a new one."""
         known = [*self.calibrator.labels, *(x.label for x in self.calibrator.examples)]
@@ -81,7 +85,7 @@ class Calibration:
                 raise InputError(f"the label is {label!r}; give it as text")
             tidy = " ".join(label.split())
             names.append(label if label in exact else loose.setdefault(label_key(label), tidy))
-        self.calibrator.teach(features, names, sources)
+        self.calibrator.teach(features, names, sources, is_subject)
 
     def cut(self) -> None:
         self.calibrator.cut()

@@ -1,9 +1,9 @@
 """The path of one frame: preprocess, encode, calibrate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from os import PathLike
-from typing import Any
+from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 from PIL.Image import Image
@@ -17,8 +17,10 @@ from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame, Reading
 from pgc_runtime.inference.frame import NoViewError as NoViewError
 from pgc_runtime.inference.model import Model, Session
-from pgc_runtime.inference.result import Result
+from pgc_runtime.inference.result import Box, Result, Watch
 from pgc_runtime.inference.state import StateFile
+from pgc_runtime.inference.subjects.finder import Finder, picture_view
+from pgc_runtime.inference.subjects.scores import subject_labels
 from pgc_runtime.sensors.picture import Color, as_picture
 from pgc_runtime.sensors.sound import Floats
 
@@ -32,6 +34,9 @@ class Classifier:
     resumed if it exists, and written by `close`. `arrays` is where the calibrator runs,
     "numpy" or "cupy", and `options` go to its method. With `reuse`, `step` keeps the features of
     a picture or of silence while nothing changes.
+
+    `watch` is the question that it answers: which label holds for the "scene", or what "subjects"
+    are in view. A subject whose box fails `is_wanted` is neither looked at nor reported.
     """
 
     def __init__(
@@ -39,6 +44,7 @@ class Classifier:
         bundle: str | PathLike[str] | Model,
         method: str = DEFAULT_METHOD,
         *,
+        watch: Watch = "scene",
         device: str | None = None,
         threads: int | None = None,
         arrays: str = "numpy",
@@ -54,7 +60,14 @@ class Classifier:
         self.network = self.bundle.manifest.network
         if views is not None and not (views and set(views) <= set(self.network.views)):
             raise InputError(f"views is {views!r}; choose a list from {self.network.views}")
+        if watch not in get_args(Watch):
+            raise InputError(f"watch is {watch!r}; choose scene or subjects")
+        self.watch = watch
+        self.is_wanted: Callable[[Box], bool] = lambda _: True
+        self._finder: Finder | None = None
         self.region = Region() if region is None else Region.of(region)
+        if watch == "subjects":
+            picture_view(self.network)  # refuses before the engine is loaded
         self.calibration = Calibration(self.bundle, method, arrays, state, options)
         try:
             model = (
@@ -77,7 +90,12 @@ class Classifier:
     @property
     def labels(self) -> tuple[str, ...]:
         """The bundle's, and then those that only examples name."""
-        return self.calibrator.labels
+        return self.subject_labels if self.watch == "subjects" else self.calibrator.labels
+
+    @property
+    def subject_labels(self) -> tuple[str, ...]:
+        """What a subject can be called: the bundle's labels and the taught ones, less "nothing"."""
+        return subject_labels(self.calibrator)
 
     @property
     def examples(self) -> tuple[Example, ...]:
@@ -97,14 +115,37 @@ class Classifier:
         audio: ArrayLike | None = None,
         sample_rate: float | None = None,
         color: Color = "rgb",
+        *,
+        time: float | None = None,
+        boxes: Sequence[Sequence[float]] | None = None,
     ) -> Result:
         """Classify a frame and learn from it. Either sensor may be None.
 
         `image` is uint8 (height, width, 3). `audio` is the latest window of sound, in any channel
-        layout; of a longer array the newest part is used.
+        layout; of a longer array the newest part is used. `time` and `boxes` are for subjects.
         """
+        if self.watch == "subjects":
+            return self.find_subjects(image, color, time=time, boxes=boxes)
+        _refuse_boxes(boxes)
         with self._pools.limit(limits=1):  # NumPy's idle threads would spin on the engine's cores
             return self._learn(self._encode(Frame(image, audio, sample_rate, color), reuse=True))
+
+    def find_subjects(
+        self,
+        image: ArrayLike | Image | None,
+        color: Color = "rgb",
+        *,
+        time: float | None = None,
+        boxes: Sequence[Sequence[float]] | None = None,
+    ) -> Result:
+        """Follow and name what is in view, whatever `watch` is.
+
+        `time` is in seconds on any clock; without it, each step counts as 0.2 s. `boxes` (left,
+        top, width and height, in pixels or fractions) come from a detector, in place of motion.
+        """
+        with self._pools.limit(limits=1):
+            finder = self._subjects()
+            return finder.step(finder.view(image, color, self.region), time, boxes, self.is_wanted)
 
     def predict(
         self,
@@ -112,9 +153,15 @@ class Classifier:
         audio: ArrayLike | None = None,
         sample_rate: float | None = None,
         color: Color = "rgb",
+        *,
+        boxes: Sequence[Sequence[float]] | None = None,
     ) -> Result:
         """Classify a frame as `step` does, and learn nothing."""
         with self._pools.limit(limits=1):
+            if self.watch == "subjects":
+                finder = self._subjects()
+                return finder.predict(finder.view(image, color, self.region), boxes, self.is_wanted)
+            _refuse_boxes(boxes)
             encoding = self._encode(Frame(image, audio, sample_rate, color))
             return self.calibration.predict(encoding.features)
 
@@ -127,11 +174,20 @@ class Classifier:
         color: Color = "rgb",
         *,
         source: str = "",
+        box: Sequence[float] | None = None,
     ) -> Example:
-        """Keep a frame as an example of a label, which may be new. `source` is for the list."""
+        """Keep a frame as an example of a label, which may be new. `source` is for the list.
+
+        Of a subject it keeps a crop: of `box`, or else of the largest thing that stands out from
+        this camera's background, or else the whole picture.
+        """
+        is_subject = self.watch == "subjects" or box is not None
         with self._pools.limit(limits=1):
-            features = self.features(image, audio, sample_rate, color)
-            self.calibration.teach(features, [label], [source])
+            if is_subject:
+                features = self._subjects().example(image, color, self.region, box)
+            else:
+                features = self.features(image, audio, sample_rate, color)
+            self.calibration.teach(features, [label], [source], is_subject)
         return self.examples[-1]
 
     def forget(self, numbers: Sequence[int]) -> None:
@@ -176,7 +232,7 @@ class Classifier:
 
     def close(self, save: bool = True) -> None:
         """Write the state file, if there is one, and free the engine."""
-        opened, self._opened = self._opened, None
+        opened, self._opened, self._finder = self._opened, None, None
         if opened and save:
             self.calibration.close()
         elif opened:
@@ -193,8 +249,12 @@ class Classifier:
             raise InputError("this Classifier is closed; open another")
         return self._opened
 
+    def _subjects(self) -> Finder:
+        self._finder = self._finder or Finder(self.model, self.calibration)
+        return self._finder
+
     def _drop_last_frame(self) -> None:
-        self._last_learned = {}
+        self._last_learned, self._finder = {}, None
         if self._opened and (reuse := self._opened[1].reuse):
             reuse.cut()
 
@@ -216,6 +276,11 @@ class Classifier:
         return result
 
 
+def _refuse_boxes(boxes: object) -> None:
+    if boxes is not None:
+        raise InputError('boxes are for subjects; open the Classifier with watch="subjects"')
+
+
 def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list[Result]:
     """`step` with one frame for each of several classifiers that share a `Model`.
 
@@ -228,10 +293,17 @@ def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list
         )
     if len({classifier.model for classifier in classifiers}) > 1:
         raise InputError("the classifiers have different models; open them all on one Model")
-    if not classifiers:
-        return []
-    first, sessions = classifiers[0], [x._parts()[1] for x in classifiers]
-    frames = [x._in_region(Frame(*frame)) for x, frame in zip(classifiers, frames, strict=True)]
-    encodings = first.model.encode(sessions, frames, reuse=True)
+    given = {x: Frame(*frame) for x, frame in zip(classifiers, frames, strict=True)}
+    scenes = {x: x._in_region(frame) for x, frame in given.items() if x.watch == "scene"}
+    for x, frame in given.items():
+        if x not in scenes:
+            x._subjects().view(frame.image, frame.color, x.region)  # refuses before any has learned
+    results = _step_scenes(scenes) if scenes else {}
+    return [results.get(x) or x.step(*frame) for x, frame in given.items()]
+
+
+def _step_scenes(frames: dict[Classifier, Frame]) -> dict[Classifier, Result]:
+    first, sessions = next(iter(frames)), [x._parts()[1] for x in frames]
+    encodings = first.model.encode(sessions, list(frames.values()), reuse=True)
     with first._pools.limit(limits=1), closing(encodings):
-        return [x._learn(encoding) for x, encoding in zip(classifiers, encodings, strict=True)]
+        return {x: x._learn(encoding) for x, encoding in zip(frames, encodings, strict=True)}

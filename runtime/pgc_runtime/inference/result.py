@@ -1,22 +1,52 @@
 """One frame's answer, calibrated and frozen."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from pgc_core.arrays import softmax
 from pgc_runtime.sensors.sound import Floats
 
+NOTHING = "nothing"  # the label of whatever fits no other
+
+Box = tuple[float, float, float, float]  # left, top, width and height, as fractions of a picture
+Watch = Literal["scene", "subjects"]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Something in view. Its `id` lasts for its visit, and is never used again in this process."""
+
+    id: int
+    label: str
+    score: float  # the probability of `label`
+    box: Box
+    features: dict[str, Floats] = field(default_factory=dict, repr=False)  # (width,), of a crop
+    probabilities: Mapping[str, float] = field(default_factory=dict, repr=False)  # by label
+
+    def top(self, count: int = 5) -> list[tuple[str, float]]:
+        """Return the likeliest labels with their probabilities, best first. One is "nothing"."""
+        return sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:count]
+
+    def to_dict(self) -> dict[str, Any]:
+        box = [round(x, 4) for x in self.box]
+        return {"id": self.id, "label": self.label, "score": round(self.score, 6), "box": box}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
+    """When it watches subjects, the labels and scores are the best one's, or else "nothing"."""
+
     labels: Sequence[str]
     logits: Floats  # (classes,), calibrated
     source_logits: Floats  # (classes,), from the frozen model
     features: dict[str, Floats]  # (width,) for each view that was used
     reliability: dict[str, float]  # each view's share of the trust, if the method weighs them
+    watch: Watch = field(default="scene", kw_only=True)
+    subjects: tuple[Subject, ...] = field(default=(), kw_only=True)  # that fit a label, best first
+    unnamed: tuple[Subject, ...] = field(default=(), kw_only=True)  # looked at, and fitting none
 
     @property
     def label(self) -> str:
@@ -52,6 +82,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as plain values, ready for JSON."""
+        subjects = {"subjects": [x.to_dict() for x in self.subjects]}
         return {
             "label": self.label,
             "score": round(self.score, 6),
@@ -59,7 +90,7 @@ class Result:
             "source_score": round(self.source_score, 6),
             "views": list(self.views),
             "reliability": {view: round(share, 4) for view, share in self.reliability.items()},
-        }
+        } | (subjects if self.watch == "subjects" else {})
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"
