@@ -20,8 +20,8 @@ import material
 from pgc_core.atomic import replacing
 from pgc_runtime import Classifier, Live
 from pgc_runtime.bundle.manifest import Network
-from pgc_runtime.capture.devices import RESOLUTION
 from pgc_runtime.capture.sensors import open_sources
+from pgc_runtime.config.schema import RESOLUTION
 from timing import median_milliseconds, processor
 
 SECONDS = 60
@@ -103,7 +103,9 @@ def full_size(video: Path, threads: int, size: str = "full") -> None:
     towers = plain_towers(size, classifier.network, threads)
     live = Live(classifier, video)
     results = [(x.time, x.picture_age, x.sound_age or 0) for x in live]
-    plain, naive = (plain_loop(video, classifier.network, towers, x) for x in (live.audio_hop, 0))
+    plain, naive = (
+        plain_loop(video, classifier.network, towers, x) for x in (live.capture.audio_hop, 0)
+    )
     times, picture_ages, sound_ages = zip(*results, strict=True)
     ours, allowed = rate(times), 2 * cold + 1 / material.FRAME_RATE
     print(

@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from pgc_runtime.capture.buffers import SoundBuffer
     from pgc_runtime.extras import ServerLostError
     from pgc_runtime.inference.classifier import Classifier, step_all
-    from pgc_runtime.inference.files import classify_file
     from pgc_runtime.inference.frame import Frame
     from pgc_runtime.inference.model import Model
-    from pgc_runtime.inference.result import Result
+    from pgc_runtime.inference.result import Result, Subject
     from pgc_runtime.pipeline.events import EventDetector
-    from pgc_runtime.pipeline.loop import Live
+    from pgc_runtime.pipeline.live import Live
+    from pgc_runtime.pipeline.recordings import classify_file
 
 __all__ = [
     "Classifier",
@@ -23,6 +23,7 @@ __all__ = [
     "Result",
     "ServerLostError",
     "SoundBuffer",
+    "Subject",
     "classify_file",
     "step_all",
 ]
@@ -30,12 +31,13 @@ _HOMES = {
     "Classifier": "inference.classifier",
     "EventDetector": "pipeline.events",
     "Frame": "inference.frame",
-    "Live": "pipeline.loop",
+    "Live": "pipeline.live",
     "Model": "inference.model",
     "Result": "inference.result",
     "ServerLostError": "extras",
     "SoundBuffer": "capture.buffers",
-    "classify_file": "inference.files",
+    "Subject": "inference.result",
+    "classify_file": "pipeline.recordings",
     "step_all": "inference.classifier",
 }
 

@@ -140,15 +140,16 @@ def test_a_tower_that_gives_nan_costs_only_its_sensor(demo_bundle, monkeypatch):
         return [x * np.nan for x in outputs] if is_broken and "audio" in graph.name else outputs
 
     monkeypatch.setattr(classifier.encoder.engine, "run", spoiled)
-    with Live(classifier, demo.VIDEO) as live:
+    status = {}
+    with Live(classifier, demo.VIDEO, on_status=lambda x: status.update({x.sensor: x})) as live:
         results = iter(live)
         for result in results:
             assert result.views == ("video",)
-            if "NaN" in str(live.status.get("microphone")):
+            if "NaN" in str(status.get("microphone")):
                 break
-        assert live.status["camera"].up
+        assert status["camera"].up
         is_broken = False
-        assert any(len(x.views) == 3 and live.status["microphone"].up for x in results)
+        assert any(len(x.views) == 3 and status["microphone"].up for x in results)
 
 
 def test_a_frozen_camera_and_a_dead_microphone_are_down_until_they_change(
@@ -187,7 +188,7 @@ def test_spoken_digits_raise_events_with_the_defaults(demo_bundle, seed, monkeyp
     classifier, events = Classifier(demo_bundle), []
     live, detector = Live(classifier, None, demo.VIDEO), EventDetector(classifier.labels)
     for start in range(0, len(sound) - 200, 200):
-        live._sources[0]._hear(sound[start : start + 200], 8000)
+        live.capture.sources[0]._hear(sound[start : start + 200], 8000)
         if result := live.poll():
             events += detector.update(result, start / 8000)
     starts = [x for x in events if x.event == "start"]

@@ -10,16 +10,24 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pgc_core import load_calibrator
 from pgc_models import demo
-from pgc_runtime import Classifier, EventDetector, Live
-from pgc_runtime.outputs import mqtt
+from pgc_runtime.capture.moments import Moment
+from pgc_runtime.config import addresses
+from pgc_runtime.config.flags import site_of
+from pgc_runtime.outputs import queued
+from pgc_runtime.outputs.connection import Connection
+from pgc_runtime.outputs.mqtt import Mqtt
+from pgc_runtime.outputs.queued import Output, Queued
 from pgc_runtime.outputs.systemd import Systemd
-from pgc_runtime.pipeline import loop
-from pgc_runtime.pipeline.feed import Feed, Output
-from pgc_runtime.pipeline.service import Service
+from pgc_runtime.pipeline import live_camera
+from pgc_runtime.pipeline.events import Event
+from pgc_runtime.pipeline.observation import Answer, Observation
+from pgc_runtime.pipeline.scheduler import Scheduler
+from pgc_runtime.pipeline.site import Site
 from servers import PGC, Broker, Run, program, wait_for
 
 
@@ -73,18 +81,16 @@ def test_a_run_on_files_that_nobody_reads_still_stops_and_saves(demo_bundle, tmp
 
 
 class Broken(Output):
-    def result(self, feed, result):
+    def observe(self, observation):
         raise RuntimeError("broken")
 
 
 def test_a_stuck_loop_is_offline_and_starves_the_watchdog(
     demo_bundle, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(loop, "STUCK", 1.0)
+    monkeypatch.setattr(live_camera, "STUCK", 1.0)
     monkeypatch.setenv("NOTIFY_SOCKET", f"@pgc-test-{os.getpid()}")
-    classifier, news, flowing = Classifier(demo_bundle), threading.Event(), threading.Event()
-    run = classifier.encoder.engine.run
-    monkeypatch.setattr(classifier.encoder.engine, "run", lambda *x: flowing.wait() and run(*x))
+    scheduler, flowing = Scheduler(), threading.Event()
     systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     systemd.bind(f"\0pgc-test-{os.getpid()}")
 
@@ -103,33 +109,57 @@ def test_a_stuck_loop_is_offline_and_starves_the_watchdog(
         systemd,
         Broker(tmp_path) as broker,
         broker.subscribed() as messages,
-        Live(classifier, demo.VIDEO, news=news) as live,
-        closing(mqtt.Mqtt(mqtt.Broker.at(broker.url))) as publisher,
+        Site(site_of(demo_bundle, [str(demo.VIDEO)], [], {}), scheduler) as site,
+        closing(Queued(Broken(), Systemd())) as local,
+        closing(Queued(Mqtt(Connection(addresses.Broker.at(broker.url))))) as publisher,
     ):
-        feed = Feed(live, EventDetector(classifier.labels))
-        service = Service([feed], [Broken(), Systemd(), publisher])
-        runner = threading.Thread(target=service.run)
+        camera, scheduler.outputs = site.cameras["camera"], [local, publisher]
+        engine = camera.pipeline.classifier.model.engine
+        monkeypatch.setattr(engine, "run", lambda *x, run=engine.run: flowing.wait() and run(*x))
+        runner = threading.Thread(target=scheduler.run)
         runner.start()
         try:
             assert b"READY=1" in notices()
             flowing.set()
-            wait_for(lambda: live.latest and dict(messages).get("site/availability") == "online")
+            wait_for(
+                lambda: camera.has_answered and dict(messages).get("site/availability") == "online"
+            )
             flowing.clear()
             wait_for(lambda: dict(messages)["site/availability"] == "offline")
             assert healths()[-1]["stalled"]
             assert healths()[-1]["result_age"] > 0.9
             notices()
-            wait_for(lambda: feed.health.result_age > 2)
+            wait_for(lambda: camera.report().health.result_age > 2)
             assert notices() == b""
             flowing.set()
             wait_for(lambda: b"WATCHDOG=1\nSTATUS=The camera is up" in notices())
             wait_for(lambda: dict(messages)["site/availability"] == "online")
         finally:
             flowing.set()
-            service.stop()
+            scheduler.stop()
             runner.join()
     assert caplog.text.count("Broken failed") == 1
     assert "The loop is stuck" in caplog.text
+
+
+def test_an_output_that_is_stuck_holds_up_nothing_and_loses_its_events_last(monkeypatch, caplog):
+    class Stuck(Output):
+        def observe(self, observation):
+            flowing.wait()
+            told.append(observation)
+
+    monkeypatch.setattr(queued, "MOST_WAITING", 20)
+    flowing, told, picture = threading.Event(), [], np.zeros((2160, 3840, 3), np.uint8)
+    with closing(Queued(Stuck())) as output:
+        for number in range(100):
+            events = [Event("start", "a", 1, number, number, number)] * (number % 10 == 0)
+            answer = Answer(None, (), (), (), (), events=events)
+            output.observe(Observation("", "", Moment(number, picture, None), [answer], 1))
+        flowing.set()
+    assert [x.moment.time for x in told] == [*range(20), *range(20, 100, 10)]
+    kept = sum(x.moment.image.nbytes for x in told if x.moment.image is not None)
+    assert 0 < kept <= queued.MOST_BYTES + picture.nbytes
+    assert caplog.text.count("Stuck is too slow") == 1
 
 
 def test_systemd_accepts_the_unit(tmp_path):

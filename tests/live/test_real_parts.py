@@ -11,13 +11,15 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from clips import write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier, Live
-from pgc_runtime.outputs import mqtt as mqtt_module
-from pgc_runtime.outputs.mqtt import QUEUED_MESSAGES, Mqtt
+from pgc_runtime.config import addresses
+from pgc_runtime.outputs import connection as connection_module
+from pgc_runtime.outputs.connection import QUEUED_MESSAGES, Connection
 from servers import Broker, Link, RtspServer, Run, SoundServer, program, unavailable, wait_for
 
 ALL_VIEWS = ["fused", "audio", "video"]
@@ -26,6 +28,12 @@ GONE = {"site/availability": "offline", "site/camera": "down", "site/microphone"
 
 def event_kinds(messages):
     return [json.loads(text)["event"] for topic, text in messages if topic == "site/events"]
+
+
+def connected(url):
+    connection = Connection(addresses.Broker.at(url))
+    connection.set_available(True)
+    return closing(connection)
 
 
 def test_rtsp_comes_back_after_the_server_dies_or_stalls(demo_bundle, video, scene, tmp_path):
@@ -65,24 +73,34 @@ def test_the_loop_outlives_its_broker(demo_bundle, tmp_path):
         run.next_line()
         broker.start()
         with broker.subscribed() as messages:
-            # Each of these has a connection of its own, with the will that is awaited below.
             back = {"site/availability": "online", "site/camera": "up", "site/microphone": "up"}
             wait_for(lambda: back.items() <= dict(messages).items())
             wait_for(lambda: "start" in event_kinds(messages))
+            links = psutil.Process(run.process.pid).net_connections()
+            assert [x.raddr.port for x in links if x.raddr].count(broker.port) == 1
             run.process.kill()
-            wait_for(lambda: GONE.items() <= dict(messages).items())
+            wait_for(lambda: dict(messages)["site/availability"] == "offline")
+
+
+def test_a_run_stays_available_when_another_on_its_topic_ends(tmp_path):
+    with Broker(tmp_path) as broker, broker.subscribed() as messages, connected(broker.url):
+        wait_for(lambda: messages)
+        with closing(Connection(addresses.Broker.at(broker.url), "another")) as other:
+            other.set_available(True)
+            wait_for(lambda: len(messages) == 2)
+        wait_for(lambda: [x for _, x in messages[2:]] == ["offline", "online"])
 
 
 def test_a_stalled_broker_holds_a_bounded_queue_and_then_gets_it(tmp_path):
     with (
         Broker(tmp_path) as broker,
         broker.subscribed() as messages,
-        closing(Mqtt(mqtt_module.Broker.at(broker.url))) as mqtt,
+        connected(broker.url) as mqtt,
     ):
         wait_for(lambda: ("site/availability", "online") in messages)
         broker.stall()
         for _ in range(5 * QUEUED_MESSAGES):
-            mqtt.event(None, {"event": "start", "label": "a/#+"})
+            mqtt.deliver("site/events", json.dumps({"event": "start", "label": "a/#+"}))
         assert mqtt.dropped == 4 * QUEUED_MESSAGES
         broker.resume()
         wait_for(lambda: len(event_kinds(messages)) == QUEUED_MESSAGES)
@@ -142,26 +160,26 @@ def test_a_camera_that_is_not_there_is_reported_and_retried(demo_bundle):
 def test_a_dead_session_cannot_speak_after_its_successor(tmp_path):
     with Broker(tmp_path) as broker, broker.subscribed() as messages, Link(broker.port) as link:
         url = broker.url.replace(str(broker.port), str(link.port))
-        with closing(Mqtt(mqtt_module.Broker.at(url))) as mqtt:
+        with connected(url) as mqtt:
             wait_for(lambda: messages)
             link.cut_near_ends()
             wait_for(lambda: messages.count(("site/availability", "online")) == 2)
             link.pairs[0][1].shutdown(socket.SHUT_RDWR)  # only now does the broker notice
-            mqtt.event(None, {"event": "start"})
+            mqtt.deliver("site/events", json.dumps({"event": "start"}))
             wait_for(lambda: event_kinds(messages))
             assert dict(messages)["site/availability"] == "online"
 
 
 def test_events_that_wait_at_the_end_are_sent_or_counted(tmp_path, caplog, monkeypatch):
     def send_and_close():
-        with closing(Mqtt(mqtt_module.Broker.at(broker.url))) as mqtt:
+        with connected(broker.url) as mqtt:
             for _ in range(50):
-                mqtt.event(None, {"event": "end"})
+                mqtt.deliver("site/events", json.dumps({"event": "end"}))
 
     with Broker(tmp_path) as broker, broker.subscribed() as messages:
         send_and_close()
         wait_for(lambda: len(event_kinds(messages)) == 50)
-    monkeypatch.setattr(mqtt_module, "FAREWELL", 0.1)
+    monkeypatch.setattr(connection_module, "FAREWELL", 0.1)
     send_and_close()
     assert caplog.text.count("never reached") == caplog.text.count("50 event(s) never") == 1
 
@@ -207,7 +225,9 @@ def test_a_camera_without_sound_has_no_microphone_to_be_down(demo_bundle, scene,
         Live(Classifier(demo_bundle), server.url) as live,
     ):
         next(iter(live))
-        assert [x.sensor for x in live._statuses(time.monotonic() + 60)] == ["camera"]
+        assert [x.name for x in live.capture.sensors if x.status(time.monotonic() + 60)] == [
+            "camera"
+        ]
 
 
 def test_a_microphone_waits_for_its_sound_server(demo_bundle, tmp_path):

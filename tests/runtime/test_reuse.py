@@ -12,8 +12,8 @@ from pgc_runtime.cli.bench import made_up_frame
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.evaluation.features import Extractor
 from pgc_runtime.inference.calibration import Calibration
-from pgc_runtime.inference.files import classify_file
 from pgc_runtime.inference.reuse import LONGEST_REUSE
+from pgc_runtime.pipeline.recordings import classify_file
 from pgc_runtime.sensors.picture import Pixels
 from pgc_runtime.sensors.stillness import Silence, Thumbnail
 from shared_data import shared_path

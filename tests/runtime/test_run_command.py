@@ -13,7 +13,9 @@ from pgc_models import demo
 from pgc_runtime import Classifier
 from pgc_runtime.cli.main import main
 from pgc_runtime.cli.terminal import printable
-from pgc_runtime.inference.files import classify_files
+from pgc_runtime.config.schema import CameraConfig
+from pgc_runtime.pipeline.camera import Pipeline
+from pgc_runtime.pipeline.recordings import play
 from servers import PGC
 
 
@@ -79,7 +81,10 @@ def test_files_that_are_read_at_once_are_answered_in_order(demo_bundle, tmp_path
 
 def test_stopping_early_leaves_no_reader_running(demo_bundle, folder):
     classifier, before = Classifier(demo_bundle, threads=1), set(threading.enumerate())
-    outcomes = classify_files(classifier, [demo.VIDEO, demo.VIDEO, *[folder / "1.png"] * 20], 1.0)
+    outcomes = play(
+        Pipeline(CameraConfig(), "", lambda _: classifier),
+        [demo.VIDEO, demo.VIDEO, *[folder / "1.png"] * 20],
+    )
     next(outcomes)
     assert set(threading.enumerate()) - before
     outcomes.close()

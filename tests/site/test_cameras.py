@@ -16,11 +16,11 @@ from pgc_runtime.cli.main import main
 from pgc_runtime.config.file import read_site
 from pgc_runtime.extras import ServerLostError
 from pgc_runtime.inference.model import Model
-from pgc_runtime.pipeline import cameras as cameras_module
-from pgc_runtime.pipeline import loop
-from pgc_runtime.pipeline.cameras import Cameras
-from pgc_runtime.pipeline.feed import Output
-from pgc_runtime.pipeline.service import Service
+from pgc_runtime.outputs.queued import Output
+from pgc_runtime.pipeline import live_camera
+from pgc_runtime.pipeline import site as site_module
+from pgc_runtime.pipeline.scheduler import Scheduler
+from pgc_runtime.pipeline.site import Site
 from servers import Serve, wait_for
 from triton_server import Triton
 
@@ -29,11 +29,11 @@ class Tally(Output):
     def __init__(self):
         self.order, self.events = [], []
 
-    def result(self, feed, result):
-        self.order.append(feed.key)
-
-    def event(self, feed, record):
-        self.events.append((feed.key, record["event"], record["label"]))
+    def observe(self, observation):
+        self.order += [observation.key()] * bool(observation.moment)
+        self.events += [
+            (observation.key(x.zone.name), y.event, y.label) for x, y in observation.events
+        ]
 
     def await_results(self, *keys, count=3):
         start = len(self.order)
@@ -41,16 +41,17 @@ class Tally(Output):
 
 
 @contextmanager
-def running(path, prepare=lambda cameras: None):
-    service = Service(outputs=[tally := Tally()])
-    with Cameras(read_site(path), service) as cameras:
-        prepare(cameras)
-        runner = threading.Thread(target=service.run)
+def running(path, prepare=lambda pipeline: None):
+    """Yield what gives a camera's pipeline, all that was observed, and the site."""
+    scheduler = Scheduler([tally := Tally()])
+    with Site(read_site(path), scheduler) as site:
+        prepare(pipeline := lambda key: site.cameras[key].pipeline)
+        runner = threading.Thread(target=scheduler.run)
         runner.start()
         try:
-            yield cameras.zones.__getitem__, tally, cameras
+            yield pipeline, tally, site
         finally:
-            service.stop()
+            scheduler.stop()
             runner.join()
 
 
@@ -84,34 +85,51 @@ def test_zones_share_a_stream_and_label_lists_share_a_network(site_file, film, c
         + "whole_picture = false\n"
         + "zones.left.region = [0, 0, 0.5, 1]\nzones.right.region = [64, 0, 64, 64]\n"
     )
-    with running(path) as (zone, tally, _):
+    with running(path) as (pipeline, tally, _):
         wanted = {("yard", "start", "b"), ("door/left", "start", "1"), ("door/right", "start", "2")}
         wait_for(lambda: set(tally.events) == wanted)
-        lives = [zone(key).feed.live for key in ("yard", "door/left", "door/right")]
-        assert len({id(x.classifier.model.engine) for x in lives}) == 1
-        assert len({id(x.classifier.calibrator) for x in lives}) == 3
-        assert sum(x.name == lives[1].name for x in threading.enumerate()) == 1
+        zones = [*pipeline("yard").zones.values(), *pipeline("door").zones.values()]
+        assert len({id(x.classifier.model.engine) for x in zones}) == 1
+        assert len({id(x.classifier.calibrator) for x in zones}) == 3
+        assert sum(x.name == pipeline("door").origin.input for x in threading.enumerate()) == 1
     assert load_calibrator(path.parent / "site-state/door.right.state").method == "pgc"
+
+
+def test_a_cameras_sound_is_computed_once_and_raises_nothing_in_its_zones(site_file, film):
+    graphs, zones = Counter(), "".join(f"zones.z{x}.region = [0, 0, 1, 1]\n" for x in range(3))
+
+    def count(pipeline):
+        engine = pipeline("door").classifier.model.engine
+        engine.run = lambda graph, x, run=engine.run: graphs.update([graph.name]) or run(graph, x)
+
+    text = tables(door=film("1", is_heard=True)) + f"reuse = false\n{zones}"
+    with running(site_file(text), count) as (pipeline, tally, _):
+        tally.await_results("door", count=10)
+        whole, *parts = (x.result.views for x in pipeline("door").latest.answers)
+    assert (whole, parts) == (("fused", "audio", "video"), [("video",)] * 3)
+    assert 0 < graphs["audio_tower"] <= tally.order.count("door")
 
 
 @pytest.mark.parametrize("batch", [1, 4])
 def test_overload_is_shared_evenly_and_no_picture_waits(site_file, film, monkeypatch, batch):
-    sizes, step_all, encode = [], loop.step_all, Model.encode
-    monkeypatch.setattr(loop, "step_all", lambda x, y: sizes.append(len(x)) or step_all(x, y))
+    sizes, step_all, encode = [], live_camera.step_all, Model.encode
+    monkeypatch.setattr(
+        live_camera, "step_all", lambda x, y: sizes.append(len(x)) or step_all(x, y)
+    )
     monkeypatch.setattr(Model, "encode", lambda *x: time.sleep(0.05 * len(x[1])) or encode(*x))
     sources = {f"c{digit}": film(digit) for digit in "12"} | dict.fromkeys("abcdef", film("1"))
 
-    def widen(cameras):
-        cameras.zones["a"].camera.model.engine.batch = batch
+    def widen(pipeline):
+        pipeline("a").classifier.model.engine.batch = batch
 
-    with running(site_file(tables(**sources)), widen) as (zone, tally, _):
+    with running(site_file(tables(**sources)), widen) as (pipeline, tally, _):
         tally.await_results(*sources, count=1)
         start = len(tally.order)
         tally.await_results(*sources, count=5)
         counts = Counter(tally.order[start:]).values()
         assert max(counts) - min(counts) <= 2
-        assert [zone(key).feed.live.latest.label for key in ("c1", "c2")] == ["1", "2"]
-        assert min(zone(key).feed.live.latest.dropped_frames for key in sources) > 0
+        assert [pipeline(key).latest.answers[0].result.label for key in ("c1", "c2")] == ["1", "2"]
+        assert min(pipeline(key).latest.moment.dropped_frames for key in sources) > 0
     assert max(sizes, default=1) == batch
 
 
@@ -122,9 +140,9 @@ def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
     )
     is_spoiled = threading.Event()
 
-    def spoil(cameras):
-        cameras.zones["good"].camera.model.engine.batch = 4
-        calibration = cameras.zones["nan"].feed.live.classifier.calibration
+    def spoil(pipeline):
+        pipeline("good").classifier.model.engine.batch = 4
+        calibration = pipeline("nan").classifier.calibration
         for name in ("step", "predict"):
 
             def spoiled(views, *more, answer=getattr(calibration, name)):  # noqa: B008
@@ -133,7 +151,7 @@ def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
 
             setattr(calibration, name, spoiled)
 
-    with running(site_file(text), spoil) as (zone, tally, _):
+    with running(site_file(text), spoil) as (pipeline, tally, _):
         tally.await_results("good", "nan")
         is_spoiled.set()
         for words in (
@@ -144,7 +162,7 @@ def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
         ):
             wait_for(lambda words=words: words in caplog.text)
         tally.await_results("good", "twin")
-        assert zone("good").feed.live.latest.learned
+        assert pipeline("good").latest.learned
         assert [x for x in tally.events if x[0] == "good"] == [("good", "start", "1")]
         is_spoiled.clear()
         tally.await_results("nan")
@@ -171,23 +189,23 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
         model.engine.run = lambda *given: refuse_if_lost() or run(*given)
 
     monkeypatch.setattr(Model, "__init__", open_remotely)
-    monkeypatch.setattr(cameras_module, "RETRY", 0.05)
+    monkeypatch.setattr(site_module, "RETRY", 0.05)
     caplog.set_level("INFO")
     is_lost.set()
     path = site_file(tables(near=film("1"), far=film("2")) + 'device = "far"\nmethod = "adapgc"')
-    with running(path) as (_, tally, cameras):
+    with running(path) as (pipeline, tally, site):
         tally.await_results("near")
-        assert "the server is away" in cameras.waiting["far"]
+        assert "the server is away" in site.waiting["far"]
         is_lost.clear()
         wait_for(lambda: ("far", "start", "2") in tally.events)
-        assert not cameras.waiting
+        assert not site.waiting
         is_hung.set()
         tally.await_results("near")
         is_lost.set()
         is_hung.clear()
         wait_for(lambda: ("far", "end", "2") in tally.events)
         steps = []
-        calibration = cameras.zones["far"].feed.live.classifier.calibration
+        calibration = pipeline("far").classifier.calibration
         step = calibration.step
         monkeypatch.setattr(calibration, "step", lambda *x: steps.append(x) or step(*x))
         tally.await_results("near", count=5)

@@ -4,18 +4,19 @@ import resource
 import signal
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from pgc_core import load_calibrator
 from pgc_runtime import EventDetector, Result
+from pgc_runtime.capture.moments import Moment
+from pgc_runtime.config.schema import ZoneConfig
 from pgc_runtime.outputs import doubts
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.stills import Caption, Still
+from pgc_runtime.pipeline.observation import Answer, Observation
 from servers import Run, Serve, wait_for
 
 
@@ -119,12 +120,7 @@ def test_an_archive_that_cannot_be_read_is_not_overwritten(tmp_path, fault, capl
     assert fault in caplog.text
 
 
-def test_doubts_are_the_least_sure_and_no_two_are_alike(monkeypatch):
-    def keep(_, result):
-        features = {"fused": result.features["fused"][None]}
-        return replace(still("a", result.time), features=features)
-
-    monkeypatch.setattr(doubts, "still_of", keep)
+def test_doubts_are_the_least_sure_and_no_two_are_alike():
     rng, found = np.random.default_rng(0), doubts.Doubts()
     scenes, leads = rng.normal(size=(12, 64)), np.linspace(0, 0.99, 12)
     for time, scene in enumerate(rng.integers(12, size=300)):
@@ -132,14 +128,14 @@ def test_doubts_are_the_least_sure_and_no_two_are_alike(monkeypatch):
         result = Result(
             "ab", logits, logits, {"fused": scenes[scene] + rng.normal(0, 0.05, 64)}, {}
         )
-        vars(result)["time"] = 3 * time
-        found.result(SimpleNamespace(key="a"), result)
+        answer = Answer(ZoneConfig(watch="scene"), "ab", "ab", (), (), result)
+        found.observe(Observation("a", "", Moment(3 * time, None, None), [answer], 1))
     assert [x.lead for x in found.all()] == pytest.approx(leads[: doubts.KEPT])
 
 
 def test_an_event_follows_its_label_through_a_change_of_labels():
     detector, logits = EventDetector("abc", hold=0), np.log([0.01, 0.01, 0.98])
     detector.update(Result("abc", logits, logits, {}, {}), 0)
-    assert detector.relabel("ac", "ac", 1) == []
+    assert detector.watch("ac", 1) == []
     assert detector.update(Result("ac", logits[1:], logits, {}, {}), 2) == []
-    assert [(x.event, x.label) for x in detector.relabel("ac", "a", 3)] == [("end", "c")]
+    assert [(x.event, x.label) for x in detector.watch("a", 3)] == [("end", "c")]

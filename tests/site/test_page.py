@@ -19,9 +19,10 @@ from pgc_runtime import Classifier
 from pgc_runtime.config.file import read_site
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.doubts import Doubts
-from pgc_runtime.pipeline import loop
-from pgc_runtime.pipeline.cameras import Cameras
-from pgc_runtime.pipeline.service import Service
+from pgc_runtime.pipeline import live_camera
+from pgc_runtime.pipeline.live_camera import answer_all
+from pgc_runtime.pipeline.scheduler import Scheduler
+from pgc_runtime.pipeline.site import Site
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.server import Preview
 from servers import Link, RtspServer, Run, Serve, program, wait_for, web_server
@@ -94,7 +95,7 @@ def test_every_request_needs_the_token(demo_bundle):
         assert status(f"{root}now", Authorization=f"token {token}") == 200
         assert status(f"{root}now?token={token}", Host="elsewhere.test") == 403
         assert status(f"{root}erase?token={token}", "POST") == 403
-        assert status(f"{root}erase?token={token}") == 404
+        assert status(f"{root}erase?token={token}") == 405
         for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"}):
             assert status(f"{root}erase", "POST", Authorization=f"token {token}", **foreign) == 403
 
@@ -302,11 +303,11 @@ def test_with_one_sensor_down_only_the_other_has_headings(page, demo_bundle, tmp
 
 
 def test_a_loop_that_stalls_behind_a_page_that_answers(page, site_file, film, monkeypatch):
-    monkeypatch.setattr(loop, "STUCK", 0.5)
+    monkeypatch.setattr(live_camera, "STUCK", 0.5)
     plan = read_site(site_file(f'[cameras.door]\nsource = "{film("1")}"'))
-    with Cameras(plan, Service()) as cameras, closing(Preview("0")) as preview:
-        preview.start(Corrections(cameras, Archive(None, 0), Doubts()))
-        wait_for(cameras.zones["door"].feed.live.poll)
+    with Site(plan, Scheduler()) as site, closing(Preview("0")) as preview:
+        preview.start(Corrections(site, Archive(None, 0), Doubts()))
+        answer_all({site.cameras["door"]: wait_for(site.cameras["door"].take)})
         page.goto(f"{preview.root}?token={preview.token}")
         expect(page.locator(".status")).to_contain_text("The loop is stuck. No result for")
         expect(page.locator(".old .picture")).to_be_visible()

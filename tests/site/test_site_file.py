@@ -8,7 +8,7 @@ from clips import error_line, invoke
 from manual import CHECKOUT, PAGES, blocks
 from pgc_core import InputError
 from pgc_runtime.cli.main import main
-from pgc_runtime.config import keys, secrets
+from pgc_runtime.config import file, secrets
 from pgc_runtime.config.file import read_site
 
 DOOR = '[cameras.door]\nsource = "rtsp://admin:hunter2@127.0.0.1/a"\n'
@@ -50,21 +50,21 @@ def test_settings_pass_down_and_paths_start_from_the_file(tmp_path, saved):
     (tmp_path / "home.toml").write_bytes(saved(SITE).encode())
     site = read_site(tmp_path / "home.toml")
     door, usb, hall = site.cameras
-    assert [(x.name, x.region, x.rules.threshold, x.rules.hold) for x in door.zones] == [
+    assert [(x.name, x.region, x.threshold, x.hold) for x in door.all_zones()] == [
         ("", None, 0.7, 1),
-        ("step", [0.5, 0, 0.5, 1], 0.9, 1),
+        ("step", (0.5, 0, 0.5, 1), 0.9, 1),
     ]
-    states = [x.state.relative_to(tmp_path).as_posix() for x in (*door.zones, hall)]
+    states = [x.state.relative_to(tmp_path).as_posix() for x in (*door.all_zones(), hall)]
     assert states == [
         "home-state/front-door.state",
         "home-state/front-door.step.state",
         "hall.state",
     ]
     assert (door.bundle, usb.bundle) == (tmp_path / "named", tmp_path / "other")
-    assert (usb.camera, usb.device, usb.audio_hop) == ("0", "triton://127.0.0.1:8001", 2)
-    assert (hall.camera, hall.microphone, hall.rules.only) == (None, "default", ["a person"])
+    assert (usb.source, usb.device, usb.audio_hop) == ("0", "triton://127.0.0.1:8001", 2)
+    assert (hall.source, hall.microphone, hall.only) == (None, "default", ("a person",))
     assert (site.mqtt, site.preview) == ("mqtt://me:p@ss:w/rd@127.0.0.1/site", "8080")
-    assert secrets.redacted(f"{door.camera} {site.mqtt}") == (
+    assert secrets.redacted(f"{door.source} {site.mqtt}") == (
         "rtsp://127.0.0.1/*** mqtt://***@127.0.0.1/site"
     )
 
@@ -127,7 +127,7 @@ def test_a_mistake_that_shows_only_on_opening(site_file, film, text, message):
     "value", ["-1", "1e99", "true", '""', "[]", "[[1]]", "{a=1}", "1979-05-27"]
 )
 def test_any_value_of_any_key_is_taken_or_named(site_file, value):
-    tables = {"": keys.SITE, "[cameras.a]\n": keys.CAMERA, "[cameras.b.zones.c]\n": keys.ZONE}
+    tables = {"": file.SITE, "[cameras.a]\n": file.CAMERA, "[cameras.b.zones.c]\n": file.ZONE}
     for head, known in tables.items():
         for key in known.keys() - {"bundle", "threads", "cameras"}:
             needed = {
@@ -151,4 +151,6 @@ def test_the_manuals_site_files_and_its_table_of_keys(tmp_path, monkeypatch):
         (tmp_path / "site.toml").write_text(text)
         assert read_site(tmp_path / "site.toml").cameras
     manual = (CHECKOUT / "docs/site.md").read_text()
-    assert [x for x in keys.SITE | keys.CAMERA if not re.search(rf"[`\[.]{x}[`.]", manual)] == []
+    assert [
+        x for x in file.SITE | file.CAMERA | file.ZONE if not re.search(rf"[`\[.]{x}[`.]", manual)
+    ] == []

@@ -13,6 +13,7 @@ from pgc_runtime.sensors.sound import SAMPLE_RATE, Sound
 
 MANIFEST = "manifest.json"
 PRECISIONS = ("fp32", "fp16", "int8")
+TEXT_BACKBONES = ("clip", "siglip", "clap")
 BATCH_AXIS = "batch"  # the name of every input's first axis, in a batched bundle
 
 
@@ -113,6 +114,11 @@ class Manifest:
     def precisions(self) -> dict[str, str]:
         """By view."""
         return {x: "fp32" if x in self.fp32_views else self.precision for x in self.network.views}
+
+    @property
+    def has_text_labels(self) -> bool:
+        """Whether its head was embedded from the labels' words, and not trained."""
+        return self.backbone in TEXT_BACKBONES
 
     @property
     def exact(self) -> bool:

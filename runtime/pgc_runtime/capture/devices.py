@@ -3,14 +3,12 @@
 import atexit
 import ctypes
 import importlib.util
-import re
 import sys
 import threading
 import time
 from functools import partial
 from typing import Any, ClassVar
 
-from pgc_core import InputError
 from pgc_runtime.capture.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.capture.health import STALL
 from pgc_runtime.capture.source import OPEN_TIMEOUT, Source
@@ -18,16 +16,7 @@ from pgc_runtime.config.addresses import is_pipeline
 from pgc_runtime.config.secrets import concealed
 from pgc_runtime.extras import DeviceError, require
 
-RESOLUTION = 1280, 720
 CHUNKS_A_SECOND = 40
-
-
-def picture_size(text: str) -> tuple[int, int]:
-    if not (size := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", text)):
-        raise InputError(
-            f"the resolution is {text!r}; give a width and a height, such as 1920x1080"
-        )
-    return int(size[1]), int(size[2])
 
 
 class LocalCamera(Source):

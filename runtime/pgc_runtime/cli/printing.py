@@ -12,13 +12,14 @@ from rich.cells import cell_len
 from pgc_runtime.cli.spreadsheet import MARK, csv_line
 from pgc_runtime.cli.streams import write_in_utf_8
 from pgc_runtime.cli.terminal import padded, printable
-from pgc_runtime.inference.files import Outcome
-from pgc_runtime.inference.result import Result
-from pgc_runtime.pipeline.spans import Span
+from pgc_runtime.inference.result import NOTHING, Result, Subject
+from pgc_runtime.pipeline.events import Event
+from pgc_runtime.pipeline.observation import Observation
 
 WIDEST_COLUMN = 32
 RESULT_COLUMNS = ("input", "time", "label", "score", "source_label", "source_score", "views")
 EVENT_COLUMNS = ("input", "label", "start", "end", "score")
+SUBJECT_COLUMNS = ("id", "box")
 
 Record = dict[str, Any]
 
@@ -29,32 +30,47 @@ def views_text(result: Result) -> str:
     return ", ".join(view + shares.get(view, "") for view in result.views)
 
 
-def result_printer(
-    form: str, labels: Sequence[str], files: Sequence[Path]
-) -> Callable[[Any], None]:
-    """Return what prints each `Outcome`."""
+def label_text(found: Event | Subject) -> str:
+    subject = found.subject if isinstance(found, Event) else found
+    return f"{found.label}{f' #{subject.id}' if subject else ''} ({found.score:.0%})"
+
+
+def subjects_text(result: Result) -> str:
+    return ", ".join(map(label_text, result.subjects)) or NOTHING
+
+
+def file_printer(
+    form: str, labels: Sequence[str], files: Sequence[Path], events_only: bool, has_subjects: bool
+) -> Callable[[Observation], None]:
+    """Return what prints each observation's result, or else a row for each event that it ends."""
     if form == "text":
-        return Table(labels)
-    write = _record_printer(form, RESULT_COLUMNS, labels, files)
-    return lambda x: write({"input": str(x[0]), "time": round(x[1], 4)} | x[2].to_dict())
+        return EventTable(labels, has_subjects) if events_only else Table(labels)
+    columns = EVENT_COLUMNS + SUBJECT_COLUMNS * has_subjects if events_only else RESULT_COLUMNS
+    write = _record_printer(form, columns, labels, files)
 
-
-def event_printer(form: str, labels: Sequence[str], files: Sequence[Path]) -> Callable[[Any], None]:
-    """Return what prints each `Span`."""
-    if form == "text":
-        return EventTable(labels)
-    write = _record_printer(form, EVENT_COLUMNS, labels, files)
-
-    def show(span: Span) -> None:
-        numbers = {name: round(getattr(span, name), 4) for name in ("start", "end", "score")}
-        write({"input": str(span.path), "label": span.label} | numbers)
+    def show(observation: Observation) -> None:
+        name, moment, result = (
+            {"input": observation.input},
+            observation.moment,
+            observation.answers[0].result,
+        )
+        for event in _ended(observation) if events_only else ():
+            numbers = {"start": event.start, "end": event.since, "score": event.score}
+            rounded = {key: round(x, 4) for key, x in numbers.items()}
+            write(name | {"label": event.label} | rounded | event.located())
+        if moment and result and not events_only:
+            write(name | {"time": round(moment.time, 4)} | result.to_dict())
 
     return show
 
 
+def _ended(observation: Observation) -> list[Event]:
+    return [event for _, event in observation.events if event.event == "end"]
+
+
 def csv_row(record: Record, columns: Sequence[str]) -> str:
     cells = (record.get(column) for column in columns)
-    return csv_line(" ".join(x) if isinstance(x, list) else x for x in cells)
+    return csv_line(" ".join(map(str, x)) if isinstance(x, list) else x for x in cells)
 
 
 def _record_printer(
@@ -85,13 +101,15 @@ def _clock(seconds: float) -> str:
 
 
 class EventTable:
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._width = _label_width(labels)
+    def __init__(self, labels: Sequence[str], has_subjects: bool) -> None:
+        self._width = _label_width(labels) + len(" #999") * has_subjects
         self._row("start", "end", "label", "input")
 
-    def __call__(self, span: Span) -> None:
-        label = f"{span.label} ({span.score:.0%})"
-        self._row(_clock(span.start), _clock(span.end), label, str(span.path))
+    def __call__(self, observation: Observation) -> None:
+        for event in _ended(observation):
+            self._row(
+                _clock(event.start), _clock(event.since), label_text(event), observation.input
+            )
 
     def _row(self, start: str, end: str, label: str, name: str) -> None:
         label = padded(printable(label), self._width)
@@ -104,8 +122,12 @@ class Table:
     def __init__(self, labels: Sequence[str]) -> None:
         self._width, self._started = _label_width(labels), False
 
-    def __call__(self, outcome: Outcome) -> None:
-        path, time, result = outcome
+    def __call__(self, observation: Observation) -> None:
+        if not (observation.moment and (result := observation.answers[0].result)):
+            return None
+        name, time = observation.input, observation.moment.time
+        if result.watch == "subjects":
+            return click.echo(printable(f"{time:8.2f}  {subjects_text(result)}  {name}"))
         if not self._started:
             self._row("time", "frozen", " ", "calibrated", "views", "input")
             self._started = True
@@ -115,7 +137,7 @@ class Table:
             " " if result.label == result.source_label else "*",
             f"{result.label} ({result.score:.0%})",
             views_text(result),
-            str(path),
+            name,
         )
 
     def _row(self, time: str, frozen: str, star: str, ours: str, views: str, name: str) -> None:

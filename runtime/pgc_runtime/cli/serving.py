@@ -7,17 +7,20 @@ from contextlib import ExitStack, closing
 from pgc_runtime.cli.live_printing import live_printer
 from pgc_runtime.cli.streams import Outlet, outlets
 from pgc_runtime.cli.terminal import note, on_stop_signals
-from pgc_runtime.config.plan import SitePlan
+from pgc_runtime.config.addresses import Broker
+from pgc_runtime.config.schema import SiteConfig
 from pgc_runtime.limits import MEGABYTE
 from pgc_runtime.outputs.archive import Archive
+from pgc_runtime.outputs.connection import Connection
 from pgc_runtime.outputs.doubts import Doubts
 from pgc_runtime.outputs.history import History
 from pgc_runtime.outputs.home_assistant import HomeAssistant
-from pgc_runtime.outputs.mqtt import Broker, Mqtt
+from pgc_runtime.outputs.mqtt import Mqtt
+from pgc_runtime.outputs.queued import Output, Queued
 from pgc_runtime.outputs.systemd import Systemd
-from pgc_runtime.pipeline.cameras import Cameras
-from pgc_runtime.pipeline.feed import Feed, Output
-from pgc_runtime.pipeline.service import Service
+from pgc_runtime.pipeline.observation import Report
+from pgc_runtime.pipeline.scheduler import Scheduler
+from pgc_runtime.pipeline.site import Site
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.server import Preview, lasting_token
 
@@ -25,51 +28,58 @@ from pgc_runtime.web.server import Preview, lasting_token
 class EndWithReader(Output):
     """End when a reader such as head has had enough."""
 
-    def __init__(self, outlet: Outlet, service: Service) -> None:
-        self._outlet, self._service = outlet, service
+    def __init__(self, outlet: Outlet, scheduler: Scheduler) -> None:
+        self._outlet, self._scheduler = outlet, scheduler
 
-    def review(self, feeds: Sequence[Feed]) -> None:
+    def review(self, reports: Sequence[Report]) -> None:
         if self._outlet.is_abandoned:
-            self._service.stop()
+            self._scheduler.stop()
 
 
-def serve(plan: SitePlan, form: str, events_only: bool) -> None:
+def serve(config: SiteConfig, form: str, events_only: bool) -> None:
     """Run until a signal to stop, or the end of the recordings."""
-    broker, service = Broker.at(plan.mqtt) if plan.mqtt else None, Service()
+    broker, scheduler = Broker.at(config.mqtt) if config.mqtt else None, Scheduler()
     # Signals are let go last, so that a second one cannot cut the last save short.
     with ExitStack() as signals, ExitStack() as stack:
 
-        def add(output: Output) -> None:
-            service.outputs.append(stack.enter_context(closing(output)))
+        def add(*outputs: Output) -> None:
+            scheduler.outputs.append(stack.enter_context(closing(Queued(*outputs))))
 
         outlet, archive = stack.enter_context(outlets()), None
-        preview = stack.enter_context(closing(Preview(plan.preview))) if plan.preview else None
-        cameras = stack.enter_context(Cameras(plan, service))
-        signals.enter_context(on_stop_signals(lambda _: service.stop()))
-        add(live_printer(form, outlet, events_only))
+        preview = stack.enter_context(closing(Preview(config.preview))) if config.preview else None
+        site = stack.enter_context(Site(config, scheduler))
+        signals.enter_context(on_stop_signals(lambda _: scheduler.stop()))
+        has_subjects = any(x.pipeline.has_subjects for x in site.cameras.values())
+        printer = live_printer(form, outlet, events_only, has_subjects)
+        add(printer, *[EndWithReader(outlet, scheduler)] * (not (broker or preview)))
         if preview:
-            path = plan.storage and plan.storage / "history.sqlite"
-            archive = stack.enter_context(closing(Archive(path, plan.history_mb * MEGABYTE)))
+            path = config.storage and config.storage / "history.sqlite"
+            archive = stack.enter_context(closing(Archive(path, config.history_mb * MEGABYTE)))
             add(History(archive))
             add(doubts := Doubts())
-            _start(preview, stack.enter_context(closing(Corrections(cameras, archive, doubts))))
+            _start(preview, stack.enter_context(closing(Corrections(site, archive, doubts))))
             stack.callback(preview.close)
         if broker:
-            add(Mqtt(broker, plan.identity))
-        if broker and plan.discovery:
-            names = [camera.name for camera in plan.cameras]
-            add(HomeAssistant(broker, plan.discovery, plan.identity, names, archive))
-        if not (broker or preview):
-            add(EndWithReader(outlet, service))
+            connection, names = (
+                Connection(broker, config.identity),
+                [x.name for x in config.cameras],
+            )
+            if prefix := config.discovery:  # in one queue, so that a snapshot precedes its event
+                add(
+                    HomeAssistant(connection, prefix, config.identity, names, archive),
+                    Mqtt(connection),
+                )
+            else:
+                add(Mqtt(connection))
         add(Systemd())
-        service.run()
+        scheduler.run()
 
 
-def _start(preview: Preview, site: Corrections) -> None:
-    plan, given = site.cameras.plan, os.environ.get("PGC_PREVIEW_TOKEN")
+def _start(preview: Preview, corrections: Corrections) -> None:
+    config, given = corrections.site.config, os.environ.get("PGC_PREVIEW_TOKEN")
     if given:
         preview.token = given
-    elif plan.keeps_token and plan.storage:
-        preview.token = lasting_token(plan.storage / "token")
-    preview.start(site)
+    elif config.keeps_token and config.storage:
+        preview.token = lasting_token(config.storage / "token")
+    preview.start(corrections)
     note(f"The preview is at {preview.root}?token={'...' if given else preview.token}")

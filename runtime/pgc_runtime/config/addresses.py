@@ -1,11 +1,14 @@
 """Addresses as people type and paste them."""
 
 import re
+import socket
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
+from pgc_core import InputError
 from pgc_runtime.config.secrets import concealed
 
+PORTS = {"mqtt": 1883, "mqtts": 8883}
 URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
 QUOTES = "\"'“”‘’"
 HOST = re.compile(r"(\[[^\]]+\]|[\w.-]+)(?::\d+)?(?=[/?]|$)")
@@ -58,6 +61,33 @@ class Url:
             login = ":".join(quote(x, safe="", errors="surrogateescape") for x in parts) + "@"
         concealed(url := f"{self.scheme}://{login}{self.place}")
         return url
+
+
+@dataclass(frozen=True)
+class Broker:
+    url: Url = field(repr=False)
+    name: str
+    host: str
+    port: int
+    topic: str
+
+    @classmethod
+    def at(cls, address: str) -> "Broker":
+        url = Url.of(address if is_url(address) else f"mqtt://{tidy(address)}")
+        try:
+            parts = urlsplit(f"//{url.place}")
+            port = parts.port or PORTS[url.scheme]
+            topic = unquote(parts.path).strip("/") or f"pgc/{socket.gethostname()}"
+            is_plain = not (set(topic) & set("+#@\0") or set(url.place) & set("#?"))
+            if not (parts.hostname and url.scheme in PORTS and is_plain):
+                raise ValueError
+            parts.hostname.encode("idna")
+        except (ValueError, KeyError):
+            raise InputError(
+                "the broker must be mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC], with no "
+                "wildcard in the topic"
+            ) from None  # urlsplit's message may quote the password
+        return cls(url, concealed(url.escaped()), parts.hostname, port, topic)
 
 
 def _host_start(rest: str) -> int:

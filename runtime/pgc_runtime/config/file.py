@@ -1,53 +1,62 @@
 """Read a site file."""
 
+import difflib
+import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
-from pgc_core import InputError, PgcError
-from pgc_runtime.capture.devices import picture_size
-from pgc_runtime.config import keys
+from pgc_core import InputError
 from pgc_runtime.config.addresses import is_pipeline, is_url, tidy
-from pgc_runtime.config.keys import checked, joined
+from pgc_runtime.config.keys import Table, blamed_on, check_events, converted, fix_for, keys_of
 from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
-from pgc_runtime.config.plan import (
-    DISCOVERY_PREFIX,
-    HISTORY_MEGABYTES,
+from pgc_runtime.config.schema import (
     MOST_CAMERAS,
     MOST_ZONES,
-    CameraPlan,
-    Rules,
-    SitePlan,
-    ZonePlan,
-    state_beside,
+    USUAL_PORT,
+    CameraConfig,
+    Key,
+    Shared,
+    SiteConfig,
+    ZoneConfig,
 )
-from pgc_runtime.config.region import Region
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.config.secrets import conceal_word, concealed
 from pgc_runtime.limits import MEGABYTE, read_text
-from pgc_runtime.outputs.mqtt import Broker
-from pgc_runtime.pipeline.events import EventDetector
 
-USUAL_PORT = 8080
-Table = dict[str, Any]
+VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+SECRET_NAME = re.compile("pass|pw|token|secret|key", re.IGNORECASE)
+SHORTEST_SECRET = 6  # a shorter one would be struck from innocent words
+
+SHARED, ZONE = keys_of(Shared), keys_of(ZoneConfig)
+CAMERA = keys_of(CameraConfig) | {
+    "zones": Annotated[Table, Key("each zone a table, headed [cameras.NAME.zones.NAME]")]
+}
+MICROPHONE = SHARED | {"source": CAMERA["microphone"], "state": CAMERA["state"]}
+SITE = keys_of(SiteConfig) | {
+    "cameras": Annotated[Table, Key("each camera a table of its own, headed [cameras.NAME]")],
+    "microphones": Annotated[Table, Key("each a table of its own, headed [microphones.NAME]")],
+}
+# What people write who have the flags, or other programs, in mind.
+OTHER_NAMES = {
+    **dict.fromkeys(["url", "address", "path", "input", "rtsp", "camera"], "source"),
+    **dict.fromkeys(["labels", "objects", "track"], "only"),
+    **dict.fromkeys(["coordinates", "box"], "region"),
+    "mask": "ignore",
+    "model": "bundle",
+    "broker": "mqtt",
+    "page": "preview",
+    "port": "preview",
+    "state": "storage",
+}
 
 
-@contextmanager
-def blamed_on(place: str) -> Iterator[None]:
-    """Say which part of the file an error is about."""
-    try:
-        yield
-    except PgcError as error:
-        if place:
-            error.args = (f"{place}: {error}",)
-        raise
-
-
-def read_site(path: Path) -> SitePlan:
+def read_site(path: Path) -> SiteConfig:
     """Paths in the file start from its folder."""
     text = read_text(path, MEGABYTE)
     with blamed_on(str(path)):
@@ -58,146 +67,137 @@ def read_site(path: Path) -> SitePlan:
                 f'it is not TOML ({error}); write key = "text", with straight quotes, and give '
                 "each key and [table] once"
             ) from None
-        return _Reader(path, checked(table, "", keys.SITE)).site()
+        return _Reader(path).site(table)
 
 
 class _Reader:
-    def __init__(self, path: Path, top: Table) -> None:
-        self._path, self._top = path, top
-        # systemd names the folder that a service may write to.
-        usual = os.environ.get("STATE_DIRECTORY", "").partition(":")[0] or f"{path.stem}-state"
-        self._storage = self._located(top.get("storage", usual))
-        self._states: dict[Path, str] = {}
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._states: dict[Path, str] = {}  # the table that has each
 
-    def site(self) -> SitePlan:
-        top = self._top
-        kinds = ("cameras", "microphones")
-        named = [(kind, name) for kind in kinds for name in top.get(kind, {})]
-        if not 0 < len(named) <= MOST_CAMERAS:
+    def site(self, table: object) -> SiteConfig:
+        top = self._checked(table, "", SITE)
+        tables = {(x, y): z for x in ("cameras", "microphones") for y, z in top.pop(x, {}).items()}
+        if not 0 < len(tables) <= MOST_CAMERAS:
             raise InputError(
-                f"it has {len(named)} cameras; give 1 to {MOST_CAMERAS}, each a table headed "
+                f"it has {len(tables)} cameras; give 1 to {MOST_CAMERAS}, each a table headed "
                 "[cameras.NAME] or [microphones.NAME] with a source"
             )
-        _check_names(named)
-        if "mqtt" in top:
-            with blamed_on("mqtt"):
-                Broker.at(top["mqtt"])
-        discovery, preview = top.get("discovery", True), top.get("preview", True)
-        return SitePlan(
-            [self._camera(kind, name) for kind, name in named],
-            self._path.stem,
-            self._storage,
-            top.get("threads"),
-            top.get("mqtt") or os.environ.get("PGC_MQTT"),
-            DISCOVERY_PREFIX if discovery is True else discovery or None,
-            None if preview is False else str(USUAL_PORT if preview is True else preview),
-            keeps_token=True,
-            history_mb=top.get("history_mb", HISTORY_MEGABYTES),
-            save_every=top.get("save_every"),
-        )
-
-    def _camera(self, kind: str, name: str) -> CameraPlan:
-        place, is_camera = joined(kind, name), kind == "cameras"
-        known = keys.CAMERA if is_camera else keys.MICROPHONE
-        own = checked(self._top[kind][name], place, known, ["source"])
-        table = {key: value for key, value in self._top.items() if key in keys.SHARED} | own
-        if "bundle" not in table:
-            raise InputError(
-                f"{place}.bundle is missing; give {known['bundle'].fix}, there or at the top"
-            )
-        rules = _rules(own, place, _rules(self._top, "", Rules()))
-        state = self._state(own, place, self._storage / f"{slug(name)}.state")
-        zones = self._zones(own.get("zones", {}), f"{place}.zones", rules, state)
-        if own.get("whole_picture", True):
-            zones.insert(0, ZonePlan("", _region(own, place), rules, state))
-        elif not zones:
-            raise InputError(f"{place}.whole_picture is false, and there is no zone; add one")
-        options = {
-            x: table[x] for x in table.keys() & {"method", "arrays", "hop", "audio_hop", "reuse"}
+        _check_names(list(tables))
+        # systemd names the folder that a service may write to.
+        storage = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+        usual: Table = {
+            "storage": self._path.parent / (storage or f"{self._path.stem}-state"),
+            "mqtt": os.environ.get("PGC_MQTT"),
+            "preview": str(USUAL_PORT),
         }
-        if "resolution" in table:
-            with blamed_on(joined(place * ("resolution" in own), "resolution")):
-                options["resolution"] = picture_size(table["resolution"])
-        microphone = own.get("microphone") if is_camera else own["source"]
-        return CameraPlan(
-            name,
-            self._located(table["bundle"]),
-            self._address(own["source"], is_camera=True) if is_camera else None,
-            None if microphone is None else self._address(microphone, is_camera=False),
-            zones,
-            rules,
-            state,
-            f"{self._path}: {place}",
-            device=table.get("device"),
-            views=_words(table["views"]) if "views" in table else None,
-            **options,
-        )
+        site = SiteConfig(identity=self._path.stem, keeps_token=True, **(top := usual | top))
+        check_events(site, top, str)
+        return replace(site, cameras=tuple(self._camera(top, *x, y) for x, y in tables.items()))
 
-    def _zones(self, tables: Table, place: str, rules: Rules, state: Path) -> list[ZonePlan]:
+    def _camera(self, top: Table, kind: str, name: str, table: object) -> CameraConfig:
+        place, is_camera = _joined(kind, name), kind == "cameras"
+        own = self._checked(table, place, CAMERA if is_camera else MICROPHONE, "source")
+        if "bundle" not in top | own:
+            raise InputError(
+                f"{place}.bundle is missing; give {fix_for(SHARED['bundle'])}, there or at the top"
+            )
+        if not is_camera:
+            own |= {"microphone": own.pop("source"), "watch": "scene"}
+        for key in own.keys() & {"source", "microphone"}:
+            own[key] = self._address(own[key], is_camera=key == "source")
+        usual = {key: top[key] for key in top.keys() & set(Shared.__struct_fields__)}
+        usual["state"], tables = top["storage"] / f"{slug(name)}.state", own.pop("zones", {})
+        camera = CameraConfig(name=name, place=f"{self._path}: {place}", **usual | own)
+        self._check(camera, own, place)
         if len(tables) > MOST_ZONES:
             raise InputError(f"{place} has {len(tables)} zones; keep at most {MOST_ZONES}")
-        _check_names([(place, name) for name in tables])
-        zones = []
-        for name, table in tables.items():
-            own = checked(table, where := joined(place, name), keys.ZONE, ["region"])
-            path = self._state(own, where, state_beside(state, name))
-            zones.append(ZonePlan(name, _region(own, where), _rules(own, where, rules), path))
-        return zones
+        _check_names([(f"{place}.zones", x) for x in tables])
+        zones = {}
+        for zone, table in tables.items():
+            own = self._checked(table, where := _joined(f"{place}.zones", zone), ZONE, "region")
+            zones[zone] = camera.zone(zone, **own)
+            self._check(zones[zone], own, where)
+        if not camera.whole_picture and all(x.ignore for x in zones.values()):
+            raise InputError(f"{place}.whole_picture is false, and no zone is watched; add one")
+        return replace(camera, zones=zones)
 
-    def _state(self, table: Table, place: str, usual: Path) -> Path:
-        path = self._located(table["state"]) if "state" in table else usual
-        if (first := self._states.setdefault(path.resolve(), place)) != place:
+    def _check(self, config: CameraConfig | ZoneConfig, own: Table, place: str) -> None:
+        check_events(config, own, partial(_joined, place))
+        assert config.state
+        if (first := self._states.setdefault(config.state.resolve(), place)) != place:
             raise InputError(f"{place}.state is that of {first} too; give each a file of its own")
-        return path
 
-    def _located(self, path: str) -> Path:
-        return self._path.parent / os.path.expanduser(path)  # noqa: PTH111 (which never raises)
+    def _checked(self, table: object, place: str, keys: Table, needed: str = "") -> Table:
+        """Return a table's values, with the environment's filled in."""
+        if not isinstance(table, dict):
+            raise InputError(
+                f"{place} is not a table; write [{place}] on a line, and its keys below"
+            )
+        given: Table = {}
+        for typed, value in table.items():
+            key, name = typed.lower().replace("-", "_"), _joined(place, typed)
+            if key not in keys:
+                raise InputError(f"{name} is not a setting; {_advice(key, keys)}")
+            if key in given:
+                raise InputError(f"{name} is given twice; remove one")
+            given[key] = _filled_in(value, name) if isinstance(value, str) else value
+        values = converted(given, keys, partial(_joined, place), self._path.parent)
+        if needed and needed not in values:
+            raise InputError(f"{_joined(place, needed)} is missing; give {fix_for(keys[needed])}")
+        return values
 
-    def _address(self, source: str | int, is_camera: bool) -> str:
-        address = tidy(str(source))
+    def _address(self, source: str, is_camera: bool) -> str:
+        address = tidy(source)
         is_no_file = address.isdigit() or is_url(address) or is_pipeline(address)
         if is_no_file or concealed(address) != address:
             return address
-        path = self._located(address)
+        path = self._path.parent / os.path.expanduser(address)  # noqa: PTH111 (never raises)
         return str(path) if is_camera or os.path.isfile(path) else address  # noqa: PTH113
+
+
+def _joined(place: str, key: str) -> str:
+    spelled = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
+    return f"{place}.{spelled}" if place else spelled
 
 
 def _check_names(named: Sequence[tuple[str, str]]) -> None:
     places: dict[str, str] = {}
     for kind, name in named:
-        place = joined(kind, name)
+        place = _joined(kind, name)
         if not is_name(name):
             raise InputError(f"{place} has an unusable name; give 1 to {LONGEST_NAME} characters")
         if (first := places.setdefault(slug(name), place)) != place:
             raise InputError(f"{place} has nearly the name of {first}; rename one")
 
 
-def _rules(table: Table, place: str, inherited: Rules) -> Rules:
-    rules = replace(inherited, **{key: table[key] for key in keys.RULES if key in table})
-    if "only" in table:
-        only = [rules.only] if isinstance(rules.only, str) else list(map(str, rules.only))
-        rules = replace(rules, only=only, only_from=joined(place, "only"))
-    with blamed_on(joined(place, "hysteresis" if "hysteresis" in table else "threshold")):
-        EventDetector([], rules.threshold, rules.hysteresis, rules.hold)
-    return rules
+def _advice(key: str, keys: Table) -> str:
+    if key in SITE and keys is not SITE:
+        above = "the first [table]" if key not in SHARED else "the camera's zones"
+        return f"move it above {above}"
+    close = [*difflib.get_close_matches(key, keys, 1, 0.7), OTHER_NAMES.get(key, "")]
+    if meant := [x for x in close if x in keys]:
+        return f"did you mean {meant[0]}?"
+    if key in CAMERA or key in ZONE:
+        return f"put it under a [cameras.NAME{'.zones.NAME' * (key not in CAMERA)}]"
+    return f"choose from {', '.join(sorted(keys))}"
 
 
-def _region(table: Table, place: str) -> Sequence[float] | None:
-    if "region" not in table:
-        return None
-    with blamed_on(f"{place}.region"):
-        region = Region.of(_words(table["region"]))
-        numbers = list(vars(region).values())
-        if (
-            max(numbers) <= 1
-            and max(region.left + region.width, region.top + region.height) > 1.001
-        ):
+def _filled_in(text: str, name: str) -> str:
+    def value_of(variable: re.Match[str]) -> str:
+        if variable[1]:
+            return variable[0][1:]
+        if variable[2] not in os.environ:
             raise InputError(
-                "it reaches past the picture; the last two numbers are its width and height"
+                f"{name} needs {variable[2]}, which is not in the environment; set it there "
+                "(for the service, in /etc/pgc.env)"
             )
-    return numbers
+        return os.environ[variable[2]]
 
-
-def _words(given: Any) -> list[Any]:
-    """Take a list, or the text that the flag of that name takes."""
-    return given.lower().replace(",", " ").split() if isinstance(given, str) else given
+    filled = VARIABLE.sub(value_of, text)
+    shown = concealed(filled)
+    for _, variable in VARIABLE.findall(text):
+        secret = os.environ.get(variable, "")
+        if SECRET_NAME.search(variable) and len(secret) >= SHORTEST_SECRET and secret in shown:
+            conceal_word(secret)
+    return filled

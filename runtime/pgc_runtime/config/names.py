@@ -25,6 +25,11 @@ def slug(name: str) -> str:
     return f"{words[: LONGEST_NAME // 4]}-{digest(words or name)}".strip("-")
 
 
+def feed_key(camera: str, zone: str = "") -> str:
+    """Name a camera or one of its zones, as storage and the page do."""
+    return "/".join(map(slug, filter(None, (camera or "camera", zone))))
+
+
 def is_name(name: str) -> bool:
     return bool(name.strip()) and name.isprintable() and len(name) <= LONGEST_NAME
 

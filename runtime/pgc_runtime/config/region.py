@@ -36,6 +36,11 @@ class Region:
         across, down = columns.stop - columns.start, rows.stop - rows.start
         return Region(columns.start / width, rows.start / height, across / width, down / height)
 
+    def contains(self, across: float, down: float) -> bool:
+        """Tell whether a point lies in it, or on its edge. Both are in fractions."""
+        across, down = (round(x, 6) for x in (across - self.left, down - self.top))
+        return 0 <= across <= round(self.width, 6) and 0 <= down <= round(self.height, 6)
+
     def slices(self, height: int, width: int) -> tuple[slice, slice]:
         down, across = (height, width) if max(vars(self).values()) <= 1 else (1, 1)
         rows = slice(round(self.top * down), round((self.top + self.height) * down))

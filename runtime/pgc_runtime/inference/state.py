@@ -98,14 +98,14 @@ class StateFile:
     def resume(self, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
         """Return the stored calibrator, or `fresh` if there is none. `options` were asked for."""
         try:
-            return _load(self.path, fresh, options) if self.path.exists() else fresh
+            return read_state(self.path, fresh, options) if self.path.exists() else fresh
         except StateError as error:
             if not self._self_healing:
                 raise
             self._refusal = str(error).rpartition("; ")[0]
         for aside in sorted(self._siblings(f"{self.path.name}.refused-"), reverse=True):
             with suppress(InputError, OSError):
-                earlier, self._returning = _load(aside, fresh, options), aside
+                earlier, self._returning = read_state(aside, fresh, options), aside
                 log.info(f"Resuming this model's earlier state, {aside.name}")
                 return earlier
         return fresh
@@ -152,7 +152,7 @@ class StateFile:
             returning.rename(self.path)
 
 
-def _load(path: Path, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
+def read_state(path: Path, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
     stored = load_calibrator(path, like=fresh.weight)
     if stored.method != fresh.method or not options.items() <= vars(stored.options).items():
         raise StateError(

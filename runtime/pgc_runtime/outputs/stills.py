@@ -1,7 +1,6 @@
 """One frame, kept small so that it can be shown and taught later."""
 
 import io
-import time
 import uuid
 import wave
 from dataclasses import dataclass, field
@@ -10,9 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from PIL import Image
 
-from pgc_runtime.inference.classifier import Classifier
-from pgc_runtime.pipeline.feed import Feed
-from pgc_runtime.pipeline.loop import LiveResult
+from pgc_runtime.inference.result import Box, Subject
+from pgc_runtime.pipeline.observation import Answer, Observation
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
@@ -26,9 +24,10 @@ class Caption:
     feed: str  # its key
     time: float  # seconds since 1970
     answers: list[tuple[str, float]]  # the likeliest labels, with their scores
-    crop: tuple[float, float, float, float] | None  # what the model saw, if there is a picture
+    crop: Box | None  # what the model saw, if there is a picture
     aspect: float
     has_sound: bool
+    box: Box | None = None  # of the subject that it is about
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,38 +38,48 @@ class Still:
     features: dict[str, Floats] = field(repr=False)  # (1, width) for each view
     signature: Floats = field(repr=False)  # of the network that gave them
 
-    def suits(self, classifier: Classifier) -> bool:
-        ours, theirs = self.signature, np.array(classifier.calibrator.signature, np.float32)
+    def suits(self, answer: Answer) -> bool:
+        """Tell whether the network that gives this answer also gave the features."""
+        ours, theirs = self.signature, np.array(answer.signature, np.float32)
         if ours.shape != theirs.shape:
             return False
         return bool(np.linalg.norm(ours - theirs) <= SAME_NETWORK * np.linalg.norm(ours))
 
 
-_stills = WeakKeyDictionary[LiveResult, Still]()
+_jpegs = WeakKeyDictionary[Observation, bytes]()
 
 
-def still_of(feed: Feed, result: LiveResult) -> Still:
-    """Encode a result once, for all that keep it."""
-    if result not in _stills:
-        classifier, picture, sound = feed.live.classifier, result.picture, result.sound
-        height, width = (1, 1) if picture is None else picture.shape[:2]
-        caption = Caption(
-            uuid.uuid4().hex,
-            feed.key,
-            time.time() - (feed.live.elapsed - result.time),
-            result.top(LABELS_KEPT),
-            None if picture is None else classifier.field_of_view(height, width),
-            width / height,
-            sound is not None,
-        )
-        _stills[result] = Still(
-            caption,
-            None if picture is None else as_jpeg(picture),
-            None if sound is None else as_wav(sound, classifier.network.sample_rate),
-            {view: row[None].astype(np.float32) for view, row in result.features.items()},
-            np.array(classifier.calibrator.signature, np.float32),
-        )
-    return _stills[result]
+def jpeg_of(observation: Observation) -> bytes | None:
+    """Encode a picture once, for all that keep it."""
+    if not observation.moment or (picture := observation.moment.image) is None:
+        return None
+    return _jpegs.get(observation) or _jpegs.setdefault(observation, as_jpeg(picture))
+
+
+def still_of(observation: Observation, answer: Answer, subject: Subject | None = None) -> Still:
+    """Where subjects are watched, only the still of one has features to teach."""
+    assert observation.moment
+    picture, sound = observation.moment.image, observation.moment.audio if answer.hears else None
+    height, width = (1, 1) if picture is None else picture.shape[:2]
+    found = subject or (answer.result if answer.zone.watch == "scene" else None)
+    caption = Caption(
+        uuid.uuid4().hex,
+        observation.key(answer.zone.name),
+        observation.timestamp,
+        found.top(LABELS_KEPT) if found else [],
+        None if picture is None else answer.crop,
+        width / height,
+        sound is not None,
+        subject.box if subject else None,
+    )
+    features = found.features if found else {}
+    return Still(
+        caption,
+        jpeg_of(observation),
+        None if sound is None else as_wav(sound, observation.sample_rate),
+        {view: row[None].astype(np.float32) for view, row in features.items()},
+        np.array(answer.signature, np.float32),
+    )
 
 
 def as_jpeg(picture: Picture, side: int = PICTURE_SIDE) -> bytes:

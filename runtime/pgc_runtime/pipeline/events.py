@@ -1,14 +1,19 @@
-"""Turn a flickering score into the start and the end of a label."""
+"""Turn a flickering score into the start and the end of a label, or of a subject's visit."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pgc_core import InputError
 from pgc_core.arrays import softmax
+from pgc_runtime.config.schema import Rules, check_rules
 from pgc_runtime.data.labels import label_key
-from pgc_runtime.inference.result import Result
+from pgc_runtime.inference.result import Result, Subject
 
 ROUNDING = 1e-6  # seconds
+USUAL = Rules()
+
+Key = tuple[str, int | None]  # a label, and the id of a subject that has it
 
 
 @dataclass(frozen=True)
@@ -18,13 +23,20 @@ class Event:
     score: float  # at the start; at the end, the highest that it reached
     time: float
     since: float  # when the change began, before it had lasted the hold
+    start: float  # the `since` of its start
+    subject: Subject | None = None  # as it was at that score
+
+    def located(self) -> dict[str, Any]:
+        """Return its subject's id and box as plain values, or nothing for a scene."""
+        known = self.subject.to_dict() if self.subject else {}
+        return {key: known[key] for key in ("id", "box") if known}
 
 
 class EventDetector:
     """A label starts once its score has stayed at `threshold` or more for `hold` seconds.
 
     It ends once the score has stayed below `threshold - hysteresis` as long. With `only`, other
-    labels raise no events.
+    labels raise no events. Each subject has events of its own.
 
     A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
     new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
@@ -35,85 +47,82 @@ class EventDetector:
     def __init__(
         self,
         labels: Sequence[str],
-        threshold: float = 0.8,
-        hysteresis: float = 0.3,
-        hold: float = 0.5,
+        threshold: float = USUAL.threshold,
+        hysteresis: float = USUAL.hysteresis,
+        hold: float = USUAL.hold,
         only: Collection[str] = (),
     ) -> None:
-        if not (0 <= hysteresis < threshold <= 1 and hold >= 0):
-            raise InputError(
-                f"the threshold is {threshold} and the hysteresis {hysteresis}; "
-                "give a threshold up to 1, and a hysteresis below it"
-            )
-        keys, wanted = [label_key(label) for label in labels], set(map(label_key, only))
-        if unknown := wanted - set(keys):
+        check_rules(threshold, hysteresis, hold)
+        wanted = set(map(label_key, only))
+        if unknown := wanted and wanted - set(map(label_key, labels)):
             raise InputError(f"there is no label {min(unknown)!r}; pgc inspect lists the labels")
-        self._labels, self._threshold, self._hold = labels, threshold, hold
-        self._release = threshold - hysteresis
-        self._watched = {index for index, key in enumerate(keys) if key in wanted or not wanted}
-        self._watched_labels = [labels[index] for index in sorted(self._watched)]
-        self._peaks: dict[int, float] = {}  # of the labels that have started
-        self._lasted: dict[int, float] = {}  # how long each has qualified for a change
-        self._doubted: dict[int, float] = {}  # the same, of those that the last window let slip
-        self._since: dict[int, float] = {}
+        self._threshold, self._release, self._hold = threshold, threshold - hysteresis, hold
+        self._watched = {x for x in labels if not wanted or label_key(x) in wanted}
+        self._open: dict[Key, Event] = {}  # each as it would end now
+        self._lasted: dict[Key, float] = {}  # how long each has qualified for a change
+        self._doubted: dict[Key, float] = {}  # the same, of those that the last window let slip
+        self._since: dict[Key, float] = {}
         self._time: float | None = None  # of the last result
 
     @property
     def active(self) -> list[str]:
-        return [self._labels[index] for index in self._peaks]
+        """The label of each event that has started."""
+        return [label for label, _ in self._open]
 
-    @property
-    def watched(self) -> Sequence[str]:
-        """The labels that raise events. Safe in another thread."""
-        return self._watched_labels
-
-    def relabel(self, labels: Sequence[str], watched: Collection[str], time: float) -> list[Event]:
-        """Go on with other labels, as after teaching. Those that are no longer watched end."""
-        peaks = {self._labels[index]: peak for index, peak in self._peaks.items()}
-        places = {label: index for index, label in enumerate(labels) if label in watched}
-        self._labels, self._watched = labels, set(places.values())
-        self._watched_labels = list(places)
-        self._peaks = {places[label]: peak for label, peak in peaks.items() if label in places}
-        self._lasted, self._doubted, self._since = {}, {}, {}
-        return [Event("end", x, peak, time, time) for x, peak in peaks.items() if x not in places]
+    def watch(self, labels: Collection[str], time: float) -> list[Event]:
+        """Go on with these labels alone, as after teaching. The events of the others end."""
+        self._watched = set(labels)
+        return [self._end(key, time) for key in list(self._open) if key[0] not in self._watched]
 
     def update(self, result: Result, time: float, span: float | None = None) -> list[Event]:
         """`span` defaults to that of a result from `Live`, and otherwise to none."""
         span = getattr(result, "span", 0.0) if span is None else span
-        scores = softmax(result.logits)
-        high = self._watched.intersection((scores >= self._threshold).nonzero()[0].tolist())
-        for index in self._peaks:
-            self._peaks[index] = max(self._peaks[index], float(scores[index]))
-        ending = [index for index in self._peaks if scores[index] < self._release]
-        changing = ending + sorted(high - self._peaks.keys())
+        held = self._held(result)
+        for key in held.keys() & self._open.keys():
+            if (score := held[key][0]) > self._open[key].score:
+                self._open[key] = replace(self._open[key], score=score, subject=held[key][1])
+        rising = [x for x in held if x not in self._open and held[x][0] >= self._threshold]
+        changing = [key for key in self._open if key not in held] + rising
         gap = 0.0 if self._time is None else time - self._time
         before, step = self._doubted | self._lasted, span or gap
         if step > 2 * self._hold:
-            before |= dict.fromkeys(high - self._peaks.keys(), 0.0)
+            before |= dict.fromkeys(rising, 0.0)
         self._doubted = {
-            index: lasted
-            for index, lasted in self._lasted.items()
-            if span and index not in {*changing, *self._peaks} and scores[index] >= self._release
+            key: lasted
+            for key, lasted in self._lasted.items()
+            if span and key in held and key not in {*changing, *self._open}
         }
         self._lasted = {x: before[x] + step if x in before else span for x in changing}
         self._since = {x: self._since.get(x, time) for x in (*changing, *self._doubted)}
         self._time, events = time, []
-        for index in (x for x in changing if self._lasted[x] >= self._hold - ROUNDING):
-            del self._lasted[index]
-            label, since = self._labels[index], self._since.pop(index)
-            if index in self._peaks:
-                events.append(Event("end", label, self._peaks.pop(index), time, since))
+        for key in (x for x in changing if self._lasted[x] >= self._hold - ROUNDING):
+            if key in self._open:
+                events.append(self._end(key, time))
             else:
-                self._peaks[index] = float(scores[index])
-                events.append(Event("start", label, self._peaks[index], time, since))
+                (score, subject), since = held[key], self._since.pop(key)
+                self._open[key] = Event("start", key[0], score, time, since, since, subject)
+                events.append(self._open[key])
+                del self._lasted[key]
         return events
 
     def end_all(self, time: float) -> list[Event]:
         """End what has started, as when the sensors are down or the run is over."""
-        events = [
-            Event("end", self._labels[index], peak, time, self._since.get(index, time))
-            for index, peak in self._peaks.items()
-        ]
-        self._peaks, self._lasted, self._doubted, self._since = {}, {}, {}, {}
-        self._time = None
+        events = [self._end(key, time) for key in list(self._open)]
+        self._lasted, self._doubted, self._since, self._time = {}, {}, {}, None
         return events
+
+    def _held(self, result: Result) -> dict[Key, tuple[float, Subject | None]]:
+        """Return whatever is watched, and scores enough for its event to go on."""
+        found: dict[Key, tuple[float, Subject | None]]
+        found = {(x.label, x.id): (x.score, x) for x in result.subjects if x.score >= self._release}
+        if result.watch == "scene":
+            scores = softmax(result.logits)
+            for index in (scores >= self._release).nonzero()[0]:
+                found[result.labels[index], None] = float(scores[index]), None
+        return {key: x for key, x in found.items() if key[0] in self._watched}
+
+    def _end(self, key: Key, time: float) -> Event:
+        self._lasted.pop(key, None)
+        return replace(
+            self._open.pop(key), event="end", time=time, since=self._since.pop(key, time)
+        )

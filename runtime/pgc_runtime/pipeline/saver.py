@@ -5,11 +5,12 @@ import logging
 import random
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from pgc_core import Calibrator, PgcError
+from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.state import StateFile
-from pgc_runtime.pipeline.feed import Feed
 
 log = logging.getLogger(__name__)
 
@@ -35,29 +36,36 @@ class Saver:
     never replaces a newer. The disk is shared with `peers` states in all.
     """
 
-    def __init__(self, feed: Feed, file: StateFile, interval: float | None, peers: int = 1) -> None:
-        self.file, self.writing, self._feed = file, threading.Lock(), feed
-        self._interval = interval or usual_interval(peers * feed.live.classifier.calibrator.nbytes)
+    def __init__(
+        self,
+        classifier: Classifier,
+        file: StateFile,
+        about: Callable[[str], str],
+        interval: float | None,
+        peers: int,
+    ) -> None:
+        self.file, self.writing = file, threading.Lock()
+        self._classifier, self._about = classifier, about
+        self._interval = interval or usual_interval(peers * classifier.calibrator.nbytes)
         # Out of step, so that a site never holds a copy of every state at once.
         self._due = time.monotonic() + self._interval * random.uniform(1 / peers, 1)
         self._must_replace = file.is_refused
         self._failing = False
 
-    def save_if_due(self) -> None:
+    def save_if_due(self, is_under_way: bool) -> None:
         """A save costs the loop one copy of the state, and no wait for the disk."""
-        live = self._feed.live
-        is_due = time.monotonic() >= self._due or (self._must_replace and live.is_under_way)
+        is_due = time.monotonic() >= self._due or (self._must_replace and is_under_way)
         if is_due and self.writing.acquire(blocking=False):
             self._due, self._must_replace = time.monotonic() + self._interval, False
             try:
-                twin = frozen(live.classifier.calibrator)
+                twin = frozen(self._classifier.calibrator)
                 threading.Thread(target=self._write, args=[twin]).start()
             except BaseException:
                 self.writing.release()
                 raise
 
     def _write(self, calibrator: Calibrator[Any]) -> None:
-        about = self._feed.about
+        about = self._about
         try:
             self.file.save(calibrator)
         except (OSError, PgcError) as error:

@@ -1,4 +1,4 @@
-"""The thread of one device, which serves its feeds in turn."""
+"""The one live loop, which serves the cameras of a device in turn."""
 
 import math
 import threading
@@ -8,56 +8,54 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from pgc_runtime.pipeline.feed import Feed
-from pgc_runtime.pipeline.loop import POLL, LiveResult, Take, answer_all
+from pgc_runtime.capture.moments import Moment
+from pgc_runtime.pipeline.live_camera import LiveCamera, answer_all
 
-Answer = TypeVar("Answer")
+Outcome = TypeVar("Outcome")
+
+POLL = 0.05  # seconds
 
 
 class Worker:
-    """A feed that has had its turn goes to the back, and gives its newest frame at the next.
+    """A camera that has had its turn goes to the back, and gives its newest frame at the next.
 
-    So overload lowers every feed's rate alike, and nothing waits in a queue. `deliver` gets each
-    result, and None for each feed several times a second.
+    So overload lowers every camera's rate alike, and nothing waits in a queue.
     """
 
-    def __init__(
-        self, news: threading.Event, deliver: Callable[[Feed, LiveResult | None], None]
-    ) -> None:
-        self.feeds: list[Feed] = []  # change it only through `submit`
-        self._news, self._deliver = news, deliver
+    def __init__(self) -> None:
+        self.cameras: list[LiveCamera] = []  # from another thread, change it through `submit`
+        self.news = threading.Event()
         self._tasks: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._watched, self._is_closed = -math.inf, False
 
-    def submit(self, task: Callable[[], Answer]) -> "Future[Answer]":
-        """Run a task between two frames. It may use the feeds' classifiers."""
-        future: Future[Answer] = Future()
+    def submit(self, task: Callable[[], Outcome]) -> "Future[Outcome]":
+        """Run a task between two frames. It may use the cameras' pipelines."""
+        future: Future[Outcome] = Future()
         self._tasks.append((task, future))
-        self._news.set()
+        self.news.set()
         if self._is_closed:
             self._run_tasks()
         return future
 
-    def run(self, is_over: threading.Event) -> None:
-        while not is_over.is_set():
-            self._news.clear()
-            self._run_tasks()
-            if time.monotonic() - self._watched >= POLL:
-                self._watched = time.monotonic()
-                for feed in self.feeds:
-                    feed.live.watch()
-                    self._deliver(feed, None)
-            if batch := self._next_batch():
-                results = answer_all({feed.live: take for feed, take in batch.items()})
-                for feed in batch:
-                    self._deliver(feed, results[feed.live])
-            else:
-                self._news.wait(POLL)
+    def turn(self, patience: float = POLL) -> None:
+        """Answer what is due, or else wait that many seconds for news."""
+        self.news.clear()
+        self._run_tasks()
+        if time.monotonic() - self._watched >= POLL:
+            self._watched = time.monotonic()
+            for camera in self.cameras:
+                camera.watch()
+        if batch := self._next_batch():
+            answer_all(batch)
+        else:
+            self.news.wait(patience)
 
     def close(self) -> None:
-        """Once `run` has returned, let each task run in the thread that submits it."""
+        """After the last turn, end all events, and let each task run in the thread that asks."""
         self._is_closed = True
         self._run_tasks()
+        for camera in self.cameras:
+            camera.cut()
 
     def _run_tasks(self) -> None:
         while self._tasks:
@@ -71,14 +69,14 @@ class Worker:
                 except Exception as error:
                     future.set_exception(error)
 
-    def _next_batch(self) -> dict[Feed, Take]:
-        """Take the first feed that has a frame, and as many more as its model runs at once."""
-        batch: dict[Feed, Take] = {}
+    def _next_batch(self) -> dict[LiveCamera, Moment]:
+        """Take the first camera that has a frame, and as many more as its model runs at once."""
+        batch: dict[LiveCamera, Moment] = {}
         model = None
-        for feed in self.feeds:
-            if model in (None, feed.live.classifier.model) and (take := feed.live.take()):
-                batch[feed], model = take, feed.live.classifier.model
+        for camera in self.cameras:
+            if model in (None, own := camera.pipeline.classifier.model) and (due := camera.take()):
+                batch[camera], model = due, own
                 if len(batch) >= model.engine.batch:
                     break
-        self.feeds.sort(key=batch.__contains__)
+        self.cameras.sort(key=batch.__contains__)
         return batch

@@ -4,31 +4,32 @@ import base64
 import hashlib
 import hmac
 import ipaddress
-import json
 import logging
 import socket
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from secrets import token_hex
-from socketserver import TCPServer
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
-import msgspec
+import uvicorn
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from pgc_core import InputError, PgcError
+from pgc_core import InputError
 from pgc_core.atomic import replacing
-from pgc_runtime.config.secrets import redacted
 from pgc_runtime.web.corrections import Corrections
-from pgc_runtime.web.routes import Media, Route, routes
+from pgc_runtime.web.routes import routes
 
 log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent / "page"
 SCRIPTS = ("common.js", "dialogs.js", "lists.js", "cameras.js")
-LARGEST_BODY = 2**16
+PATIENCE = 10.0  # seconds for a new connection to make its request
+FAREWELL = 1.0  # seconds for the requests in hand
 TOKEN_BYTES = 24
 HEADERS = {
     "Cache-Control": "no-store",
@@ -69,117 +70,87 @@ def whole_page() -> tuple[bytes, str]:
     return page.encode(), policy
 
 
-class Preview(ThreadingHTTPServer):
+class Preview:
     """Listens on `address`, a PORT on loopback or a HOST:PORT, and answers once it is started.
 
     Every request needs the token. It is never a cookie, which a browser would send to every other
     port of the machine, and with other sites' requests.
     """
 
-    request_queue_size = 64  # a page asks for many pictures at once
-
     def __init__(self, address: str) -> None:
         host, _, port = address.rpartition(":")
         host = host.strip("[]") or "127.0.0.1"
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((host, int(port)), _Handler)
+            self._socket = socket.create_server(
+                (host, int(port)), family=family, dualstack_ipv6=host == "::"
+            )
         except (OSError, ValueError, OverflowError) as error:
             raise InputError(
                 f"cannot serve the preview on {address} ({error}); give a free PORT or HOST:PORT"
             ) from error
-        self.token = token_hex(TOKEN_BYTES)
-        bound = ipaddress.ip_address(str(self.server_address[0]))
-        self.is_private = bound.is_loopback
-        host = socket.gethostname() if bound.is_unspecified else host
-        self.root = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
-        self.page, self.policy = whole_page()
-        self.routes: dict[tuple[str, str], Route] = {}
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # without HTTPServer's look-up of the name, which may hang
+        self.token, (bound, port, *_) = token_hex(TOKEN_BYTES), self._socket.getsockname()
+        self._bound = ipaddress.ip_address(bound)
+        host = socket.gethostname() if self._bound.is_unspecified else host
+        self.root = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+        self._thread: threading.Thread | None = None
 
     def start(self, site: Corrections) -> None:
-        self.routes = routes(site)
-        threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
+        page, policy = whole_page()
+        self._router = Router(
+            [Route("/", HTMLResponse(page), methods=["GET"]), *routes(site)], False
+        )
+        config = uvicorn.Config(
+            self._guarded,
+            interface="asgi3",
+            http=_Impatient,
+            ws="none",
+            lifespan="off",
+            headers=[*HEADERS.items(), ("Content-Security-Policy", policy)],
+            server_header=False,
+            proxy_headers=False,
+            log_config=None,
+            log_level="error",
+            access_log=False,  # which would hold the token
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=[[self._socket]], daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
-        if self.routes:
-            self.routes = {}
-            self.shutdown()
-        self.server_close()
+        if self._thread:
+            self._server.should_exit = True
+            self._thread.join(FAREWELL)
+        else:
+            self._socket.close()
 
+    async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(Request(scope))
+        await (PlainTextResponse(refusal, 403) if refusal else self._router)(scope, receive, send)
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Preview
-    timeout = 10
-
-    def parse_request(self) -> bool:
-        """Turn away a request of any method that lacks the token, or that another site made."""
-        if not super().parse_request():
-            return False
-        self.path, _, query = self.path.partition("?")
-        self.query = dict(parse_qsl(query))
-        if refusal := self._refusal():
-            self.send_error(403, explain=refusal)
-        return not refusal
-
-    def _refusal(self) -> str:
-        server, headers = self.server, self.headers
+    def _refusal(self, request: Request) -> str:
+        """Say why a request is turned away: it lacks the token, or another site made it."""
+        headers = request.headers
         # A form or a link of another site can hold a query, but can set no header.
         offered = [headers.get("Authorization", "").partition(" ")[2]]
-        offered += [self.query.get("token", "")] * (self.command == "GET")
-        if not any(hmac.compare_digest(x.encode(), server.token.encode()) for x in offered):
+        offered += [request.query_params.get("token", "")] * (request.method == "GET")
+        if not any(hmac.compare_digest(x.encode(), self.token.encode()) for x in offered):
             return "Open the address that pgc printed, with its token"
         # Any web page can point its own name at loopback.
         host, own_names = headers.get("Host", ""), ("localhost", "::1", "127.0.0.1")
         name = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
-        if server.is_private and name.strip("[]") not in (*own_names, server.server_address[0]):
+        if self._bound.is_loopback and name.strip("[]") not in (*own_names, str(self._bound)):
             return "Open the page as localhost"
         # Browsers send Sec-Fetch-Site only to loopback and over HTTPS.
         site, origin = headers.get("Sec-Fetch-Site"), headers.get("Origin", f"//{host}")
-        is_own = site in ("same-origin", "none") if site else urlsplit(origin).netloc == host
-        is_link = self.path == "/" and headers.get("Sec-Fetch-Dest") == "document"
+        is_own = site in ("same-origin", "none") if site else origin.partition("//")[2] == host
+        is_link = request.scope["path"] == "/" and headers.get("Sec-Fetch-Dest") == "document"
         return "" if is_own or is_link else "Another site's page may not ask"
 
-    def do_GET(self) -> None:
-        if (self.command, self.path) == ("GET", "/"):
-            return self._send(200, Media("text/html; charset=utf-8", self.server.page))
-        if not (route := self.server.routes.get((self.command, self.path))):
-            return self.send_error(404)
-        try:
-            answer, status = route.answer(self._arguments(route)), 200
-        except (InputError, msgspec.MsgspecError, UnicodeError) as error:
-            answer, status = {"error": str(error)}, 400
-        except (PgcError, OSError) as error:
-            answer, status = {"error": str(error)}, 503
-        if not isinstance(answer, Media):
-            answer = Media("application/json", redacted(json.dumps(answer or {})).encode())
-        self._send(status, answer)
 
-    do_POST = do_GET
+class _Impatient(H11Protocol):
+    """Uvicorn would wait for ever for a connection's first request."""
 
-    def _arguments(self, route: Route) -> msgspec.Struct:
-        if self.command == "GET":
-            return msgspec.convert(self.query, route.shape, strict=False)
-        length = self.headers.get("Content-Length", "")
-        if not (length.isdecimal() and len(length) < 10 and int(length) <= LARGEST_BODY):
-            raise InputError(f"the request is too long; send up to {LARGEST_BODY:,} bytes")
-        return msgspec.json.decode(self.rfile.read(int(length)), type=route.shape)
-
-    def _send(self, status: int, media: Media) -> None:
-        self.send_response(status)
-        own = {"Content-Type": media.kind, "Content-Length": str(len(media.content))}
-        for name, value in (
-            HEADERS | own | {"Content-Security-Policy": self.server.policy}
-        ).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(media.content)
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # the tab was closed
-            super().handle()
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.loop.call_later(PATIENCE, lambda: self.cycle or transport.close())

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pgc_core import Example
 from pgc_runtime.outputs.stills import LABELS_KEPT, as_jpeg
-from pgc_runtime.pipeline.cameras import Zone
-from pgc_runtime.pipeline.loop import LiveResult
+from pgc_runtime.pipeline.observation import Answer, LiveResult, Observation, Report
 from pgc_runtime.sensors.sound import Resampler, log_mel
 from pgc_runtime.web.corrections import NO_STATE, Corrections, still_id_of
 
@@ -19,82 +19,99 @@ Values = dict[str, Any]
 
 
 class Views:
+    """A feed is a camera's whole picture, or one of its zones."""
+
     def __init__(self, corrections: Corrections) -> None:
-        self._site, self._cameras = corrections, corrections.cameras
-        self._pictures = WeakKeyDictionary[LiveResult, Values]()
+        self._corrections, self._site, self._archive = (
+            corrections,
+            corrections.site,
+            corrections.archive,
+        )
+        self._pictures = WeakKeyDictionary[Observation, Values]()
 
     def now(self, shown: Mapping[str, str]) -> Values:
         """`shown` has the feeds whose pictures are on a screen, each with the time of that."""
-        site, doubts = self._site, self._site.doubts.all()
+        feeds = []
+        for camera in self._site.cameras.values():
+            latest, report = camera.pipeline.latest, camera.report()
+            feeds += [self._feed(latest, answer, report, shown) for answer in latest.answers]
         return {
-            "feeds": [self._feed(x, shown.get(key)) for key, x in self._cameras.zones.items()],
-            "waiting": self._cameras.waiting,
-            "read_only": "" if self._cameras.plan.storage else NO_STATE,
-            "revision": f"{site.archive.revision} {site.revision}",
-            "doubts": len(doubts),
+            "feeds": feeds,
+            "waiting": self._site.waiting,
+            "read_only": "" if self._site.config.storage else NO_STATE,
+            "revision": f"{self._archive.revision} {self._corrections.revision}",
+            "doubts": len(self._corrections.doubts.all()),
         }
 
     def events(self, feed: str, label: str, count: int) -> Values:
-        events = self._site.archive.events(self._keys(feed), label or None, count + 1)
-        taught = self._taught()
+        events = self._archive.events(self._answers(feed), label or None, count + 1)
+        taught = {still_id_of(x): x.label for _, x in self._examples("")}
         items = [asdict(x) | {"taught": taught.get(x.caption.id)} for x in events[:count]]
-        return {"items": items, "more": len(events) > count, "labels": self._site.archive.labels()}
+        return {"items": items, "more": len(events) > count, "labels": self._archive.labels()}
 
     def doubts(self, feed: str, count: int) -> Values:
-        keys = self._keys(feed)
-        found = [x.still.caption for x in self._site.doubts.all() if x.still.caption.feed in keys]
-        items = [{"caption": asdict(x)} for x in found[:count]]
-        return {"items": items, "more": len(found) > count}
+        keys, captions = (
+            self._answers(feed),
+            [x.still.caption for x in self._corrections.doubts.all()],
+        )
+        found = [caption for caption in captions if caption.feed in keys]
+        return {
+            "items": [{"caption": asdict(x)} for x in found[:count]],
+            "more": len(found) > count,
+        }
 
     def examples(self, feed: str, label: str, count: int) -> Values:
-        zones = self._cameras.zones
-        found = [
-            (key, example)
-            for key in self._keys(feed)
-            for example in reversed(zones[key].feed.live.classifier.examples)
-        ]
+        found = self._examples(feed)
         labels = sorted({x.label for _, x in found})
         found = [(key, x) for key, x in found if label in ("", x.label)]
         items = []
         for key, example in found[:count]:
-            caption = self._site.archive.caption(still_id_of(example))
+            caption = self._archive.caption(still_id_of(example))
             items.append(asdict(example) | {"feed": key, "caption": caption and asdict(caption)})
         return {"items": items, "more": len(found) > count, "labels": labels}
 
     def labels(self, key: str) -> Values:
-        feed = self._site.zone(key).feed
-        return {"labels": feed.live.classifier.labels, "watched": feed.detector.watched}
+        _, answer = self._corrections.find(key)
+        return {"labels": answer.labels, "watched": answer.watched}
 
-    def _keys(self, feed: str) -> Sequence[str]:
-        return [key for key in self._cameras.zones if feed in ("", key)]
+    def _answers(self, feed: str) -> dict[str, Answer]:
+        latest = [camera.pipeline.latest for camera in self._site.cameras.values()]
+        answers = {x.key(answer.zone.name): answer for x in latest for answer in x.answers}
+        return {key: answer for key, answer in answers.items() if feed in ("", key)}
 
-    def _taught(self) -> dict[str, str]:
-        classifiers = [zone.feed.live.classifier for zone in self._cameras.zones.values()]
-        return {still_id_of(x): x.label for each in classifiers for x in each.examples}
+    def _examples(self, feed: str) -> list[tuple[str, Example]]:
+        """Those that a camera's zones share are listed once."""
+        lists: dict[int, tuple[str, Sequence[Example]]] = {}
+        for key, answer in self._answers(feed).items():
+            lists.setdefault(id(answer.examples), (key, answer.examples))
+        return [(key, x) for key, examples in lists.values() for x in reversed(examples)]
 
-    def _feed(self, zone: Zone, shown_time: str | None) -> Values:
-        feed, live, result = zone.feed, zone.feed.live, zone.feed.live.latest
-        shown: Values = feed.origin | {
-            "key": feed.key,
-            "camera_key": zone.camera.key,
+    def _feed(
+        self, observation: Observation, answer: Answer, report: Report, on_screen: Mapping[str, str]
+    ) -> Values:
+        zone, result = answer.zone, observation.live_result(answer)
+        shown: Values = observation.names(zone.name) | {
+            "key": (key := observation.key(zone.name)),
+            "camera_key": observation.key(),
             "is_drawn": zone.is_drawn,
-            "active": feed.active,
-            "health": live.health().to_dict(),
+            "watch": "ignore" if zone.ignore else zone.watch,
+            "active": answer.active,
+            "health": report.health.to_dict(),
+            "region": answer.region,
+            "crop": answer.crop,
         }
         if result is None:
             return shown
         shown |= result.to_dict()
         shown |= {"calibrated": result.top(LABELS_KEPT), "frozen": result.source_top(LABELS_KEPT)}
-        shown["has_sound"] = result.sound is not None
+        shown |= {"has_sound": result.sound is not None}
+        shown["unnamed"] = [subject.to_dict() for subject in result.unnamed]
         if result.picture is not None:
-            height, width = result.picture.shape[:2]
-            region = live.classifier.region.in_fractions(height, width)
-            shown |= {"aspect": width / height, "region": list(vars(region).values())}
-            shown["crop"] = live.classifier.field_of_view(height, width)
-        if shown_time is not None and shown_time != shown["utc"]:
-            if result not in self._pictures:
-                self._pictures[result] = _pictures(result, live.classifier.network.sample_rate)
-            shown |= self._pictures[result]
+            shown["aspect"] = result.picture.shape[1] / result.picture.shape[0]
+        if on_screen.get(key, result.utc) != result.utc:
+            if observation not in self._pictures:
+                self._pictures[observation] = _pictures(result, observation.sample_rate)
+            shown |= self._pictures[observation]
         return shown
 
 

@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,8 @@ from pgc_runtime.cli.terminal import note, on_stop_signals, plain_errors
 from pgc_runtime.progress import progress
 
 SECONDS = click.FloatRange(0.001, 86_400)
-SHARE = click.FloatRange(0, 1)
 FOR_EVENTS = ("threshold", "hysteresis", "hold", "only")
 FOR_LIVE = ("resolution", "audio_hop", "mqtt", "discovery", "preview", "save_every")
-FOR_CLASSIFIER = ("method", "device", "threads", "arrays", "views", "region", "state", "reuse")
 
 
 class Address(click.types.StringParamType):
@@ -33,7 +30,15 @@ class Address(click.types.StringParamType):
 @classifier_options
 @picture_options
 @click.option(
-    "--hop", type=SECONDS, help="Seconds between results.  [default: 1; live, as fast as it can]"
+    "--watch",
+    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    help="One label for the whole picture, or whatever comes into view.  "
+    "[default: subjects for the events of a CLIP or SigLIP bundle, and otherwise scene]",
+)
+@click.option(
+    "--hop",
+    type=SECONDS,
+    help="Seconds between results.  [default: 1; live, as fast as it can; for subjects, 0.2]",
 )
 @click.option(
     "--state",
@@ -64,9 +69,8 @@ class Address(click.types.StringParamType):
 )
 @click.option(
     "--resolution",
-    default="1280x720",
     metavar="WxH",
-    help="Live: the size to ask of a local camera.",
+    help="Live: the size to ask of a local camera.  [default: 1280x720]",
 )
 @click.option(
     "--audio-hop",
@@ -75,15 +79,12 @@ class Address(click.types.StringParamType):
 )
 @click.option("--events", is_flag=True, help="Print only events: when each label starts and ends.")
 @click.option(
-    "--threshold", type=SHARE, default=0.8, help="Events: the score at which a label starts."
+    "--threshold", type=float, help="Events: the score at which a label starts.  [default: 0.8]"
 )
-@click.option("--hysteresis", type=SHARE, default=0.3, help="Events: how far below that it ends.")
 @click.option(
-    "--hold",
-    type=click.FloatRange(min=0),
-    default=0.5,
-    help="Events: seconds that a change must last.",
+    "--hysteresis", type=float, help="Events: how far below that it ends.  [default: 0.3]"
 )
+@click.option("--hold", type=float, help="Events: seconds that a change must last.  [default: 0.5]")
 @click.option(
     "--only", multiple=True, metavar="LABEL", help="Events: for this label only; repeat it."
 )
@@ -116,6 +117,7 @@ def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     """Classify videos, sound files, pictures and folders, or live sensors, and calibrate."""
     from pgc_core import InputError
     from pgc_runtime.config.addresses import is_url
+    from pgc_runtime.config.flags import flag_of, site_of
 
     source_of = click.get_current_context().get_parameter_source
     typed = [name for name in flags if source_of(name) == ParameterSource.COMMANDLINE]
@@ -129,62 +131,44 @@ def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     if bool(cameras or microphones) == bool(inputs) or any(map(is_url, inputs)):
         raise InputError("give files to classify, or else URLs, a --camera or a --microphone")
     if not inputs:
-        from pgc_runtime.cli.live_flags import site_of
         from pgc_runtime.cli.serving import serve
 
         return serve(site_of(bundle, cameras, microphones, flags), form, flags["events"])
     for name in typed:
-        flag = f"--{name.replace('_', '-')}"
         if name in FOR_LIVE:
-            raise InputError(f"{flag} is for live runs; replay a file with --camera FILE")
+            raise InputError(f"{flag_of(name)} is for live runs; replay a file with --camera FILE")
         if name in FOR_EVENTS and not flags["events"]:
-            raise InputError(f"{flag} is for events; add --events")
+            raise InputError(f"{flag_of(name)} is for events; add --events")
     _run_files(bundle, [Path(name) for name in inputs], form, flags)
 
 
 def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any]) -> None:
     from pgc_core import InputError
-    from pgc_runtime.cli.printing import event_printer, result_printer
-    from pgc_runtime.inference.classifier import Classifier
-    from pgc_runtime.inference.files import classify_files
+    from pgc_runtime.cli.printing import file_printer
+    from pgc_runtime.config.flags import camera_of
     from pgc_runtime.media import find_media
-    from pgc_runtime.pipeline.events import EventDetector
-    from pgc_runtime.pipeline.spans import SpanFinder, usual_hop
+    from pgc_runtime.pipeline.recordings import Player
 
+    if not flags["events"] and flags["watch"] != "subjects":
+        flags["hop"] = flags["hop"] or 1.0
+    config = camera_of(bundle, flags | {"mqtt": None})  # which the environment may hold
     files = [file for path in inputs for file in find_media(path)]
     signals: list[int] = []
-    failed, finder = False, None
-    classifier = Classifier(bundle, **{name: flags[name] for name in FOR_CLASSIFIER})
-    model = classifier.model
-    hop = flags["hop"] or (usual_hop(model.network) if flags["events"] else 1.0)
-    if flags["events"]:
-        try:
-            detector = EventDetector(classifier.labels, *(flags[name] for name in FOR_EVENTS))
-        except InputError:
-            classifier.close(save=False)
-            raise
-        finder = SpanFinder(detector, hop)
+    player, failed = Player(config, flags["threads"]), False
+    pipeline = player.pipeline
 
     def stop(number: int) -> None:
         signals.append(number)
-        model.patience = 0  # for a lost server
+        player.is_stopped = True
+        player.model.patience = 0  # for a lost server
 
-    with on_stop_signals(stop), classifier:
-        printer = (event_printer if finder else result_printer)(form, classifier.labels, files)
-
-        def show(rows: Iterable[Any]) -> None:
-            for row in rows:
-                if wait_for_reader(lambda: bool(signals)):
-                    printer(row)
-
-        listed = progress(files, "Classifying", beside_results=not finder)
-        for outcome in classify_files(classifier, listed, hop):
-            if isinstance(outcome, InputError):
-                note(f"Error: {outcome}")
+    with on_stop_signals(stop), player:
+        labels, events_only = pipeline.classifier.labels, flags["events"]
+        show = file_printer(form, labels, files, events_only, pipeline.has_subjects)
+        for observed in player.play(progress(files, "Classifying", beside_results=not events_only)):
+            if isinstance(observed, InputError):
+                note(f"Error: {observed}")
                 failed = True
-            else:
-                show(finder.add(*outcome) if finder else [outcome])
-            if signals:
-                break
-        show(finder.finish() if finder else ())
+            elif (observed.events or not events_only) and wait_for_reader(lambda: bool(signals)):
+                show(observed)
     raise SystemExit(128 + signals[0] if signals else int(failed))

@@ -1,0 +1,126 @@
+"""A camera with its microphone, and when their next moment is due."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from pgc_core import InputError
+from pgc_runtime.bundle.manifest import Network
+from pgc_runtime.capture.health import SensorStatus
+from pgc_runtime.capture.sensors import CameraSensor, SoundSensor
+from pgc_runtime.capture.source import Source
+from pgc_runtime.sensors.picture import Picture
+from pgc_runtime.sensors.sound import Floats
+
+# A word must lie whole in two windows to outlast the usual hold. Longer windows hold it longer.
+SHORTEST_HOP, LONGEST_HOP, HOPS_IN_A_WINDOW = 0.25, 1.0, 10
+
+
+def usual_audio_hop(network: Network) -> float:
+    window = (network.window_samples or 0) / network.sample_rate
+    return min(max(window / HOPS_IN_A_WINDOW, SHORTEST_HOP), LONGEST_HOP)
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """What a pipeline takes, from a file or from live sensors."""
+
+    time: float  # seconds into the file or the run
+    image: Picture | None
+    audio: Floats | None  # mono, at the model's rate
+    span: float = 0.0  # the seconds that it speaks for; a picture among others is an instant
+    seen: float | None = None  # when a live picture was captured, on time.monotonic()
+    heard: float | None = None
+    dropped_frames: int = 0  # so far
+    lost_samples: int = 0  # so far, at the model's rate
+
+    def without_sound(self) -> "Moment":
+        return replace(self, audio=None, heard=None)
+
+    def without_picture(self) -> "Moment":
+        return replace(self, image=None, seen=None)
+
+
+class Capture:
+    """Gives the newest picture and the latest window of sound. `statuses` is for any thread."""
+
+    def __init__(self, sources: Sequence[Source], network: Network, audio_hop: float | None):
+        self.sources, self.audio_hop = sources, audio_hop or usual_audio_hop(network)
+        self.name = " + ".join(source.name for source in sources)
+        self.camera = next((CameraSensor(x, x.pictures) for x in sources if x.pictures), None)
+        self.microphone = next((SoundSensor(x, x.sound) for x in sources if x.sound), None)
+        self.sensors = [x for x in (self.camera, self.microphone) if x]  # that it may have
+        self._window_seconds = (network.window_samples or 0) / network.sample_rate
+        self._started, self._taken = time.monotonic(), -math.inf
+        self._has_new_sound, self._cold_seconds = False, 0.0  # that the last such frame took
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def start(self, announce: Callable[[], None]) -> None:
+        for source in self.sources:
+            source.start(announce)
+
+    def has_ended(self) -> bool:
+        """Tell whether a recording is over. Raise if a source is past any retry."""
+        for source in (x for x in self.sources if x.finished and x.refusal):
+            raise InputError(f"cannot read {source.name}: {source.refusal}")
+        return any(source.finished for source in self.sources)
+
+    def statuses(self) -> tuple[SensorStatus, ...]:
+        now = time.monotonic()
+        return tuple(filter(None, (sensor.status(now) for sensor in self.sensors)))
+
+    def take(self, hop: float) -> Moment | None:
+        """Return the next moment, if one is due and `hop` seconds have passed since the last."""
+        now, camera, microphone = time.monotonic(), self.camera, self.microphone
+        if now - self._taken < hop:
+            return None
+        sight, is_new = None, False
+        if camera and (shot := camera.current(now)):
+            if is_new := camera.is_new(shot):
+                camera.take(shot)
+            elif camera.seen and shot.interval < self.audio_hop:  # the next one is near
+                return None
+            sight = camera.seen
+        is_new = is_new and sight is not None
+        period = self._sound_period() if is_new else self.audio_hop
+        self._has_new_sound = bool(
+            microphone and microphone.listen(now, period, max(self.audio_hop, hop))
+        )
+        if not (self._has_new_sound or is_new):
+            return None
+        self._taken, heard = now, microphone.heard if microphone else None
+        return Moment(
+            now - self._started,
+            sight.picture if sight else None,
+            heard.samples if heard else None,
+            heard.span if heard and not sight else 0.0,
+            sight.arrival - sight.delay if sight else None,
+            heard.arrival if heard else None,
+            camera.dropped if camera else 0,
+            microphone.lost if microphone else 0,
+        )
+
+    def settle(self, given: Moment, used: Moment | None, reason: str = "") -> None:
+        """Take note of how much of the last moment the model could use, and why not the rest."""
+        if self._has_new_sound:
+            self._cold_seconds = time.monotonic() - self._taken
+        parts = (
+            (self.camera, given.seen, used and used.seen),
+            (self.microphone, given.heard, used and used.heard),
+        )
+        for sensor, arrival, was_used in parts:
+            if sensor and arrival and reason and not was_used:
+                sensor.refuse(arrival, reason)
+            elif sensor and arrival:
+                sensor.accept()
+
+    def _sound_period(self) -> float:
+        """Stretch a hop that would leave pictures under half of the time, if no sound is missed."""
+        cold = self._cold_seconds
+        return max(
+            self.audio_hop, min(2 * cold, self.audio_hop + cold, self._window_seconds - cold)
+        )

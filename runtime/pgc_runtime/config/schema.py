@@ -1,0 +1,203 @@
+"""Every setting, with its default and its limits. Flags, the site file and the page all fill it.
+
+A field with a `Key` is one that a user may give. The others are worked out from those.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import astuple
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+
+from pgc_core import DEFAULT_METHOD, InputError
+from pgc_runtime.config.addresses import Broker
+from pgc_runtime.config.names import feed_key, slug
+from pgc_runtime.config.region import Region
+
+MOST_CAMERAS, MOST_ZONES = 100, 16  # the second on one camera
+RESOLUTION = 1280, 720
+DISCOVERY_PREFIX, USUAL_PORT = "homeassistant", 8080
+WHOLE = ""  # the name of the zone that is a camera's own picture
+
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+Prefix = Annotated[str, Meta(pattern=r"^[\w-]+(/[\w-]+)*$")]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Seconds = Annotated[float, Meta(ge=0, le=86_400)]
+Interval = Annotated[float, Meta(ge=0.001, le=86_400)]
+Watch = Literal["scene", "subjects"]
+
+
+class Key(NamedTuple):
+    fix: str  # what to give, for a message
+    read: Callable[[Any], Any] = lambda given: given  # brings its other spellings to the type
+
+
+def _digits_as_text(given: Any) -> Any:
+    return str(given) if type(given) is int else given
+
+
+def _labels(given: Any) -> Any:
+    return list(map(_digits_as_text, given)) if isinstance(given, list | tuple) else [given]
+
+
+def _words(given: Any) -> Any:
+    return given.lower().replace(",", " ").split() if isinstance(given, str) else given
+
+
+def _lower_case(given: Any) -> Any:
+    return given.lower() if isinstance(given, str) else given
+
+
+def _region(given: Any) -> tuple[float, ...]:
+    left, top, width, height = numbers = astuple(Region.of(_words(given)))
+    if max(numbers) <= 1 and max(left + width, top + height) > 1.001:
+        raise InputError(
+            "it reaches past the picture; the last two numbers are its width and height"
+        )
+    return numbers
+
+
+def _size(given: Any) -> tuple[int, int]:
+    if not (size := re.fullmatch(r"\s*([1-9]\d{0,4})\s*[xX×*,]\s*([1-9]\d{0,4})\s*", str(given))):
+        raise InputError(
+            f"the resolution is {given!r}; give a width and a height, such as 1920x1080"
+        )
+    return int(size[1]), int(size[2])
+
+
+def _broker(given: Any) -> Any:
+    if isinstance(given, str):
+        Broker.at(given)
+    return given
+
+
+def _or_switch(usual: object) -> Callable[[Any], Any]:
+    return lambda x: _digits_as_text(usual if x is True else None if x is False else x)
+
+
+def check_rules(threshold: float, hysteresis: float, hold: float) -> None:
+    if not (0 <= hysteresis < threshold <= 1 and hold >= 0):
+        raise InputError(
+            f"the threshold is {threshold} and the hysteresis {hysteresis}; "
+            "give a threshold up to 1, and a hysteresis below it"
+        )
+
+
+Switch = Annotated[bool, Key("true or false, without quotes")]
+StatePath = Annotated[Path | None, Key('a file, such as "door.state"')]
+Rectangle = Annotated[
+    tuple[float, ...] | None, Key("left, top, width and height, such as [0.5, 0, 0.5, 1]", _region)
+]
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """What is watched, and when its events start and end. With no `watch`, the pipeline chooses."""
+
+    watch: Annotated[Watch | None, Key('"scene" or "subjects"', _lower_case)] = None
+    threshold: Annotated[Share, Key("a score from 0 to 1, such as 0.8")] = 0.8
+    hysteresis: Annotated[Share, Key("a share of the score, such as 0.3")] = 0.3
+    hold: Annotated[Seconds, Key("seconds, such as 0.5")] = 0.5
+    only: Annotated[
+        tuple[Text, ...], Key('a list of labels, such as ["a person", "a car"]', _labels)
+    ] = ()
+    only_from: str = ""  # where that was said, for a message
+    events: dict[str, bool] = {}  # the labels that the page has set apart from `only`
+
+
+class ZoneConfig(Rules, frozen=True, kw_only=True):
+    region: Rectangle = None
+    state: StatePath = None
+    ignore: Switch = False
+    name: str = WHOLE
+    is_drawn: bool = False  # on the page
+
+
+class Shared(Rules, frozen=True, kw_only=True):
+    """What a camera takes from the top of the file, unless it has its own."""
+
+    bundle: Annotated[Path, Key('the folder that pgc-export wrote, such as "bundle"')] = Path()
+    device: Annotated[
+        Text | None, Key('a device, such as "cpu", "cuda" or "triton://HOST:PORT"')
+    ] = None
+    method: Annotated[Text, Key('a method, such as "pgc"')] = DEFAULT_METHOD
+    arrays: Annotated[Literal["numpy", "cupy"], Key('"numpy" or "cupy"')] = "numpy"
+    views: Annotated[list[Text] | None, Key('a list of views, such as ["audio"]', _words)] = None
+    hop: Annotated[Seconds, Key("the seconds between results, such as 0.2")] = 0.0
+    audio_hop: Annotated[
+        Interval | None, Key("the seconds between windows of sound, such as 0.5")
+    ] = None
+    reuse: Switch = True
+    resolution: Annotated[
+        tuple[int, int], Key('a width and a height, such as "1920x1080"', _size)
+    ] = RESOLUTION
+
+
+class CameraConfig(Shared, frozen=True, kw_only=True):
+    """A camera, a microphone, or one of each."""
+
+    source: Annotated[
+        Text | None, Key('a URL such as "rtsp://HOST/PATH", a number or a file', _digits_as_text)
+    ] = None
+    microphone: Annotated[
+        Text | None, Key('"default", part of a name, a URL or a file', _digits_as_text)
+    ] = None
+    region: Rectangle = None
+    state: StatePath = None
+    whole_picture: Switch = True
+    zones: dict[str, ZoneConfig] = {}
+    name: str = ""  # a run's only camera needs none
+    place: str = ""  # in a site file, for a message
+
+    def __repr__(self) -> str:
+        return f"CameraConfig({self.name!r})"  # its addresses may hold passwords
+
+    @property
+    def key(self) -> str:
+        return feed_key(self.name)
+
+    def zone(self, name: str, **own: Any) -> ZoneConfig:
+        """Return a zone that takes from this camera whatever it does not have itself."""
+        inherited = {field: getattr(self, field) for field in Rules.__struct_fields__}
+        if name == WHOLE:
+            inherited |= {"region": self.region, "state": self.state}
+        elif self.state:
+            inherited["state"] = state_beside(self.state, name)
+        return ZoneConfig(name=name, **inherited | own)
+
+    def all_zones(self) -> list[ZoneConfig]:
+        return [self.zone(WHOLE)] * self.whole_picture + list(self.zones.values())
+
+
+class SiteConfig(Shared, frozen=True, kw_only=True):
+    cameras: tuple[CameraConfig, ...] = ()
+    mqtt: Annotated[
+        Text | None, Key('a URL, such as "mqtt://USER:${PASSWORD}@HOST/TOPIC"', _broker)
+    ] = None
+    discovery: Annotated[
+        Prefix | None,
+        Key(
+            'true, false or Home Assistant\'s prefix, such as "homeassistant"',
+            _or_switch(DISCOVERY_PREFIX),
+        ),
+    ] = DISCOVERY_PREFIX
+    preview: Annotated[
+        Text | None, Key('a port such as 8080, "HOST:PORT" or false', _or_switch(USUAL_PORT))
+    ] = None
+    storage: Annotated[Path | None, Key('a folder, such as "/var/lib/pgc"')] = None
+    history_mb: Annotated[float, Meta(ge=0, le=1e6), Key("megabytes, such as 200")] = 200.0
+    save_every: Annotated[Interval | None, Key("seconds, such as 300")] = None
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, Key("a whole number, such as 4")
+    ] = None
+    identity: str = ""  # tells it from other runs on the machine, and is the same after a restart
+    keeps_token: bool = False
+
+    def __repr__(self) -> str:
+        return f"SiteConfig({self.cameras})"
+
+
+def state_beside(state: Path, name: str) -> Path:
+    """Name the state of one camera of several, or of a zone: door.state gives door.step.state."""
+    return state.with_name(f"{state.stem}.{slug(name)}{state.suffix}")

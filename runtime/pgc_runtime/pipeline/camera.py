@@ -1,0 +1,192 @@
+"""One camera's work, from a moment to an observation. Files and live sensors both go through it."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+from msgspec import structs
+
+from pgc_core import InputError
+from pgc_runtime.capture.moments import Moment
+from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
+from pgc_runtime.data.labels import label_key
+from pgc_runtime.inference.classifier import Classifier, NoViewError, step_all
+from pgc_runtime.inference.frame import Frame
+from pgc_runtime.inference.model import Model
+from pgc_runtime.inference.result import Box, Result
+from pgc_runtime.inference.state import StateFile
+from pgc_runtime.pipeline.observation import Answer, Observation, Origin
+from pgc_runtime.pipeline.zones import Zone
+
+log = logging.getLogger(__name__)
+
+SUBJECT_HOP = 0.2  # seconds between pictures, in which a track can still be followed
+
+
+def open_classifier(
+    model: Model, camera: CameraConfig, zone: ZoneConfig, state: StateFile | None
+) -> Classifier:
+    """A zone that is given no sound uses whichever views the picture allows."""
+    views = camera.views if zone.name in (WHOLE, _listener(camera)) else None
+    options: dict[str, Any] = {"arrays": camera.arrays, "reuse": camera.reuse, "views": views}
+    try:
+        return Classifier(model, camera.method, region=zone.region, state=state, **options)
+    except BaseException:
+        if state:
+            state.close()
+        raise
+
+
+class Pipeline:
+    """One thread owns it, and `apply` is the only way to change it. Any thread may read `latest`.
+
+    `opener` gives the classifier of a zone, or of the whole picture. Its caller closes those.
+    """
+
+    def __init__(
+        self, config: CameraConfig, source: str, opener: Callable[[ZoneConfig], Classifier]
+    ) -> None:
+        self.origin, self._opener = Origin(config.name, source), opener
+        whole = config.zone(WHOLE, **{} if config.whole_picture else {"region": None})
+        self.classifier = opener(whole)  # which also finds the subjects, for all zones
+        self.classifiers = {WHOLE: self.classifier}  # by zone
+        self.zones: dict[str, Zone] = {}
+        rate = self.classifier.network.sample_rate
+        self.latest = Observation(config.name, source, None, (), rate)
+        self.apply(config)
+
+    @property
+    def has_subjects(self) -> bool:
+        return any(not (x.is_scene or x.config.ignore) for x in self.zones.values())
+
+    @property
+    def hop(self) -> float:
+        """The least seconds between moments."""
+        return self.config.hop or SUBJECT_HOP * self.has_subjects
+
+    def apply(self, config: CameraConfig) -> Observation:
+        """Go on with other zones or rules, and with what has been taught since the last call."""
+        time = self.latest.moment.time if self.latest.moment else 0.0
+        usual = config.watch or self._usual_watch()
+        zones = dict(self._zone(x, usual) for x in config.all_zones())
+        gone = [zone.cut(time) for zone in self.zones.values() if zone not in zones]
+        answers = [zone.apply(settled, time) for zone, settled in zones.items()]
+        self.config, self.zones = config, {x.config.name: x for x in zones}
+        self.classifiers = {x: y for x, y in self.classifiers.items() if x in (WHOLE, *self.zones)}
+        is_own_scene = WHOLE in self.zones and self.zones[WHOLE].is_scene
+        self.classifier.watch = "scene" if is_own_scene else "subjects"
+        if config.zones:
+            self.classifier.is_wanted = self._is_wanted
+        self.latest = replace(self.latest, answers=answers, is_new=False)
+        return replace(self.latest, gone=gone)
+
+    def frames(self, moment: Moment) -> dict[Classifier, Frame]:
+        """Return what each zone that watches the scene is to classify. Sound goes to one alone."""
+        listener, frames = _listener(self.config), {}
+        for name, zone in self.zones.items():
+            if zone.is_scene and name == listener:
+                frames[zone.classifier] = Frame(moment.image, moment.audio, self.latest.sample_rate)
+            elif zone.is_scene and moment.image is not None:
+                frames[zone.classifier] = Frame(moment.image)
+        return frames
+
+    def measure(self, moment: Moment) -> None:
+        """Call it before a live moment is classified."""
+        if moment.image is not None:
+            for zone in self.zones.values():
+                zone.measure(*moment.image.shape[:2])
+
+    def observe(self, moment: Moment, learns: bool = True) -> Observation:
+        frames = self.frames(moment)
+        if learns:
+            results = step_all(list(frames), list(frames.values()))
+        else:
+            results = [classifier.predict(*frame) for classifier, frame in frames.items()]
+        return self.conclude(moment, dict(zip(frames, results, strict=True)), learns)
+
+    def conclude(
+        self, moment: Moment, scenes: Mapping[Classifier, Result], learned: bool = True
+    ) -> Observation:
+        """Take the results for `frames`, find the subjects, and raise each zone's events."""
+        found = None
+        if self.has_subjects and moment.image is not None:
+            found = self.classifier.find_subjects(moment.image, time=moment.time)
+        results = {
+            x: scenes.get(x.classifier) if x.is_scene else found for x in self.zones.values()
+        }
+        if not any(results.values()):
+            raise NoViewError("subjects and zones are found in pictures; give a picture")
+        listener = _listener(self.config) if moment.audio is not None else None
+        answers = [
+            zone.observe(moment, result, zone.is_scene and zone.config.name == listener)
+            for zone, result in results.items()
+        ]
+        return self._observed(moment, answers, learned)
+
+    def pause(self, time: float) -> Observation:
+        """End all events, as there are no results for now."""
+        return self._observed(None, [zone.cut(time) for zone in self.zones.values()])
+
+    def cut(self, time: float) -> Observation:
+        """Pause, and say that the next moment does not follow the last."""
+        for classifier in self.classifiers.values():
+            classifier.cut()
+        return self.pause(time)
+
+    def _observed(
+        self, moment: Moment | None, answers: Sequence[Answer], learned: bool = False
+    ) -> Observation:
+        origin, rate = self.origin, self.latest.sample_rate
+        self.latest = Observation(origin.camera, origin.input, moment, answers, rate, learned)
+        return self.latest
+
+    def _usual_watch(self) -> Watch:
+        network, manifest = self.classifier.network, self.classifier.bundle.manifest
+        suits = manifest.has_text_labels and network.sees and not network.window_samples
+        return "subjects" if suits and not _knows_a_scene(self.classifier) else "scene"
+
+    def _zone(self, config: ZoneConfig, usual: Watch) -> tuple[Zone, ZoneConfig]:
+        """Return the zone for these settings, and those with the `watch` that is in force."""
+        name, watch = config.name, "subjects" if config.ignore else config.watch
+        is_stored = bool(config.state and config.state.exists())
+        if name not in self.classifiers and (is_stored or (watch or usual) == "scene"):
+            self.classifiers[name] = self._opener(config)
+        is_taught = name in self.classifiers and _knows_a_scene(self.classifiers[name])
+        config = structs.replace(config, watch=watch or ("scene" if is_taught else usual))
+        if (zone := self.zones.get(name)) and zone.can_become(config):
+            return zone, config
+        zone = Zone(config, self.classifiers[name] if config.watch == "scene" else self.classifier)
+        if zone.selects and is_taught:
+            advice = 'Its examples are of the scene, and are not used; set watch = "scene" for that'
+            log.warning(self.origin.about(advice, name))
+        return zone, config
+
+    def _is_wanted(self, box: Box) -> bool:
+        zones = [x for x in self.zones.values() if not x.is_scene]
+        around = [x.config.ignore for x in zones if not x.selects or x.holds(box)]
+        return bool(around) and not any(around)
+
+
+def check_labels(pipelines: Sequence[Pipeline], retired: Sequence[str] = ()) -> None:
+    """A list in `only` that several zones inherit needs each of its labels in one of them."""
+    answers = [x for each in pipelines for x in each.latest.answers if not x.zone.ignore]
+    for place, only in {x.zone.only_from: x.zone.only for x in answers}.items():
+        known = {*retired, *(y for x in answers if x.zone.only_from == place for y in x.labels)}
+        keys = set(map(label_key, known))
+        for label in (x for x in only if label_key(x) not in keys):
+            close = get_close_matches(label, known, 1)
+            fix = f"did you mean {close[0]!r}?" if close else "pgc inspect lists the labels"
+            raise InputError(f"{place}: there is no label {label!r}; {fix}")
+
+
+def _listener(config: CameraConfig) -> str:
+    """Name the zone that has the camera's sound: its whole picture, or else its first."""
+    return (
+        WHOLE if config.whole_picture else next(x for x, y in config.zones.items() if not y.ignore)
+    )
+
+
+def _knows_a_scene(classifier: Classifier) -> bool:
+    return any(not example.is_subject for example in classifier.examples)
