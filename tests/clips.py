@@ -53,6 +53,7 @@ def write_clip(
     pixel_format="bgr0",
     options=None,
     video_options=None,
+    audio_options=None,
     frame_rate=None,
     prepare=lambda file: None,
 ):
@@ -66,7 +67,7 @@ def write_clip(
             if rotation is not None:
                 video.set_display_rotation(rotation)
         if sounds:
-            audio = file.add_stream(audio_codec, rate, layout=layout)
+            audio = file.add_stream(audio_codec, rate, audio_options, layout=layout)
         prepare(file)
         file.start_encoding()
         for time, picture in pictures:

@@ -47,7 +47,9 @@ def moments(path, hop=1.0, window=WINDOW):
 )
 def test_one_sound_in_any_format(tmp_path, name, codec, rate, layout, channels):
     sound = np.tile(chirps(rate, 3), (channels, 1))
-    path = write_clip(tmp_path / name, [], [(0, sound)], rate, layout, audio_codec=codec)
+    # With its bit reservoir, the LAME in PyAV 19.2 fails to finish stereo at 44.1 kHz.
+    encoder = {"audio_codec": codec, "audio_options": {"reservoir": "0"} if "mp3" in name else {}}
+    path = write_clip(tmp_path / name, [], [(0, sound)], rate, layout, **encoder)
     plain = moments(write_clip(tmp_path / "plain.wav", [], [(0, chirps(16_000, 3))]))
     lossy = codec in ("aac", "libmp3lame", "libopus", "pcm_u8")
     for got, wanted in zip(moments(path), plain, strict=True):

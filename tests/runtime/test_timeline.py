@@ -189,12 +189,15 @@ def test_a_jump_of_the_only_track_is_undone(clean, tmp_path, name, kind):
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.mp4"])
-@pytest.mark.parametrize("first", range(101, 105))
-def test_a_jump_among_frames_that_are_out_of_order(clean, tmp_path, name, first):
-    numbers = itertools.count()
-    path = restamped(clean, tmp_path / name, lambda *_: 777 * (next(numbers) >= first), ["video"])
-    found = list(read_moments(path, None, 0.1))
-    assert [round((np.median(x.image) - 1) / 8) for x in found] == sorted(ALL * 10)
+@pytest.mark.parametrize("b_frames", [1, 2, 3, 7])
+def test_a_jump_among_frames_that_are_out_of_order(tmp_path, name, b_frames):
+    options = {"audio_codec": None, "video_options": H264 | {"bf": str(b_frames)}}
+    clean = record(tmp_path / "clean.mp4", ALL[:5], **options)
+    for first in range(20, 30):  # each packet from one key frame to the next
+        shifts = itertools.chain([0] * first, itertools.repeat(777))
+        path = restamped(clean, tmp_path / name, lambda *_, shifts=shifts: next(shifts))
+        found = [round((np.median(x.image) - 1) / 8) for x in read_moments(path, None, 0.1)]
+        assert found == sorted(ALL[:5] * 10), first
 
 
 def test_joined_parts_of_few_pictures_keep_their_length(tmp_path):
@@ -287,12 +290,9 @@ def test_reading_goes_on_past_damaged_packets(clean, tmp_path, caplog, kind, pac
 @pytest.mark.parametrize("name", ["a.ts", "a.mkv"])
 @pytest.mark.parametrize("share", [0.1, 0.6])
 def test_what_follows_a_zeroed_block_keeps_its_time(tmp_path, caplog, name, share):
-    path = record(
-        tmp_path / name,
-        rate=48_000,
-        layout="stereo",
-        options={"cluster_time_limit": "500", "max_interleave_delta": "0"},
-    )
+    clusters = {"cluster_time_limit": "500"} if name == "a.mkv" else {}
+    options = {"max_interleave_delta": "0"} | clusters
+    path = record(tmp_path / name, rate=48_000, layout="stereo", options=options)
     data = bytearray(path.read_bytes())
     first, length = len(data) // 5, int(share * len(data))
     data[first : first + length] = bytes(length)

@@ -51,6 +51,7 @@ class Stamps:
         self._is_reordered = self._is_recounted = False
         self._newest, self._packets = -math.inf, 0  # of the run
         self._dts: int | None = None
+        self._dts_step = 0.0  # seconds between the last two decoding times of one run
         self._steps = math.inf, math.inf  # the last two by which the newest stamp advanced
         self._first_byte, self._byte, self._stride, self._seconds = -1, -1, 0, 0.0
         self._skipped = 0.0  # seconds, since the last packet whose place in the file was new
@@ -77,6 +78,8 @@ class Stamps:
             self._newest, self.stated_end = time, time + (stated or self.duration)
             self._seconds += time + self.duration - run.end
             run.end = time + self.duration
+        if not started and dts is not None and self._dts is not None:
+            self._dts_step = (dts - self._dts) * self.tick
         self._dts, self._packets = dts, self._packets + 1
         if (packet.pos or 0) > self._byte:
             self._move_to(packet.pos or 0, run)
@@ -92,8 +95,10 @@ class Stamps:
             usual = min((self._newest - last.start) / (count - 1), step)
             last.end = max(last.end, self._newest + usual)
         if last and not packet.is_keyframe and packet.dts is not None and self._dts is not None:
-            # Among frames that are out of order, decoding times measure the break better.
-            by_dts = last.end + (packet.dts - self._dts) * self.tick - self.duration
+            # Among frames that are out of order, decoding times measure the break better. Their
+            # durations do not: in MP4, FFmpeg 9 stretches one over frames that follow the break.
+            skipped = (packet.dts - self._dts) * self.tick - (self._dts_step or self.duration)
+            by_dts = last.end + skipped
             start = by_dts if abs(by_dts - start) < REORDERED * self.duration else start
         self._skipped, self._packets = start - last.end if last else 0.0, 0
         return Run(self.kind, start, start, starts_between_keys=not packet.is_keyframe)

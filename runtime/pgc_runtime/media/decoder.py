@@ -29,6 +29,7 @@ class SparingDecoder:
     def __init__(self, timeline: Timeline, wants: Wants, may_jump: bool = True) -> None:
         self._timeline, self._wants, self._may_jump = timeline, wants, may_jump
         stream = timeline.streams["video"]
+        assert stream.codec_context  # a timeline leaves out the tracks that have no decoder
         self._codec, self._tick = stream.codec_context, float(stream.time_base or 1)
         self._has_begun = False
         self._has_jumped = False  # and no frame has come since

@@ -137,10 +137,9 @@ def _shown_from(stream: Stream, run: Run) -> float:
 def _is_shorter_than_stated(container: InputContainer, seconds: float) -> bool:
     name, stated = _format_name(container), (container.duration or 0) / av.time_base
     # An MP3's length is its header's only if the file is too small for it at its bit rate.
-    has_mp3_header = name == "mp3" and (
-        stated * (container.streams[0].codec_context.bit_rate or 0) / 8
-        > 1.01 * (container.size or 0)
-    )
+    codec = container.streams[0].codec_context
+    bit_rate = (codec and codec.bit_rate) or 0
+    has_mp3_header = name == "mp3" and stated * bit_rate / 8 > 1.01 * (container.size or 0)
     is_stated = name in FORMATS_THAT_STATE_A_LENGTH or has_mp3_header
     return is_stated and seconds < stated - min(LENGTH_SLACK, stated / 4)
 

@@ -97,7 +97,7 @@ class Recording:
         for part in self._parts("video"):
             for may_jump in (True, False):
                 with self._timeline("video", part) as timeline, suppress(FalseKeyError):
-                    if stream := timeline.streams.get("video"):
+                    if (stream := timeline.streams.get("video")) and stream.codec_context:
                         stream.codec_context.thread_type = "AUTO"
                         stream.codec_context.thread_count = int(times.decoders > 1)
                         yield from SparingDecoder(timeline, times.any_between, may_jump).frames()
