@@ -6,15 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib.metadata import PathDistribution
+from importlib.metadata import PathDistribution, requires
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from manual import CHECKOUT, blocks
 from pgc_models import demo
 from pgc_runtime.extras import install_hint
+
+LOCK = CHECKOUT / "requirements.lock"
 
 
 def find_python(version):
@@ -23,12 +26,14 @@ def find_python(version):
     return found[0] or pytest.skip(f"needs Python {version}")
 
 
-def installed(folder, python, *requirements):
+def installed(folder, python, *requirements, is_locked=False):
     """Return a function that calls a program of a new environment, outside the checkout."""
+    constraints = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"], LOCK.as_uri())
+    variables = os.environ | (constraints if is_locked else {})
 
     def call(program, *arguments):
         command = [folder / "env/bin" / program, *arguments]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 
     subprocess.run([python, "-m", "venv", folder / "env"], check=True)
     ended = call("pip", "install", "--no-compile", *requirements)
@@ -49,7 +54,8 @@ def installed(folder, python, *requirements):
 def test_the_device_side_runs_without_torch(
     demo_bundle, demo_int8_bundle, tmp_path, version, requirements
 ):
-    call = installed(tmp_path, find_python(version) if version else sys.executable, *requirements)
+    python = find_python(version) if version else sys.executable
+    call = installed(tmp_path, python, *requirements, is_locked=not version)
     assert "No module named 'torch'" in call("python", "-c", "import torch").stderr
 
     for bundle in (demo_bundle, demo_int8_bundle):
@@ -105,9 +111,22 @@ def test_jetpack_6s_pip_builds_the_wheel(tmp_path):
     assert list(tmp_path.glob("pgc_edge-*.whl"))
 
 
+def test_the_lock_pins_all_that_make_installs():
+    """If not, run `make lock`. Each of its lines is one version, with no place to get it from."""
+    lines = [x for x in LOCK.read_text().splitlines() if not x.startswith("#")]
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+( ; .*)?", line) for line in lines)
+    locked = [x for x in map(Requirement, lines) if not x.marker or x.marker.evaluate()]
+    versions = {x.name: str(x.specifier).removeprefix("==") for x in locked}
+    extras = re.search(r"^EXTRAS := (.*)", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)[1]
+    for wanted in map(Requirement, requires("pgc-edge")):
+        markers = ({"extra": extra} for extra in [*extras.split(","), "dev"])
+        if not wanted.marker or any(map(wanted.marker.evaluate, markers)):
+            assert versions[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
 @pytest.fixture(scope="module")
 def with_uv(tmp_path_factory):
-    return installed(tmp_path_factory.mktemp("uv"), sys.executable, "uv")
+    return installed(tmp_path_factory.mktemp("uv"), sys.executable, "uv", is_locked=True)
 
 
 @pytest.mark.full
