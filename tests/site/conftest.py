@@ -28,6 +28,25 @@ def film(digits, tmp_path_factory):
     return make
 
 
+@pytest.fixture(scope="session")
+def parade(digits, tmp_path_factory):
+    """Return a film in which each of some (digit, left, start, end) comes down and stands still."""
+    folder = tmp_path_factory.mktemp("parades")
+
+    def make(*visits, seconds):
+        rng, pictures = np.random.default_rng(0), []
+        for time in np.arange(0, seconds, 0.1):
+            picture = rng.integers(0, 4, (240, 480, 1), np.uint8).repeat(3, axis=2)
+            for digit, left, start, end in visits:
+                if start <= time < end:
+                    top, column = round(min(20 + 60 * (time - start), 100)), round(480 * left)
+                    picture[top : top + 128, column : column + 128] |= digits[digit].image
+            pictures.append((time, picture))
+        return write_clip(folder / f"{len(list(folder.iterdir()))}.mkv", pictures, frame_rate=10)
+
+    return make
+
+
 @pytest.fixture
 def site_file(demo_bundle, tmp_path):
     """Write a site file, below a line that names the demo bundle."""

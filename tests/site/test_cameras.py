@@ -116,7 +116,9 @@ def test_overload_is_shared_evenly_and_no_picture_waits(site_file, film, monkeyp
     monkeypatch.setattr(
         live_camera, "step_all", lambda x, y: sizes.append(len(x)) or step_all(x, y)
     )
-    monkeypatch.setattr(Model, "encode", lambda *x: time.sleep(0.05 * len(x[1])) or encode(*x))
+    monkeypatch.setattr(
+        Model, "encode", lambda *x, **y: time.sleep(0.05 * len(x[1])) or encode(*x, **y)
+    )
     sources = {f"c{digit}": film(digit) for digit in "12"} | dict.fromkeys("abcdef", film("1"))
 
     def widen(pipeline):

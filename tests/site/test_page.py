@@ -311,3 +311,43 @@ def test_a_loop_that_stalls_behind_a_page_that_answers(page, site_file, film, mo
         page.goto(f"{preview.root}?token={preview.token}")
         expect(page.locator(".status")).to_contain_text("The loop is stuck. No result for")
         expect(page.locator(".old .picture")).to_be_visible()
+
+
+def test_subjects_have_boxes_and_are_taught_and_ignored_by_touch(page, site_file, parade, tmp_path):
+    video = parade(("3", 0.05, 2, 99), ("2", 0.65, 2, 99), seconds=60)
+    path = site_file(f'preview = 0\n[cameras.door]\nsource = "{video}"\nwatch = "subjects"')
+    boxes, answer = page.locator(".camera .subject"), page.locator(".answer .name")
+    with Serve(path) as run:
+        page.set_viewport_size(PHONE)
+        page.goto(run.address)
+        expect(answer).to_have_text("2, 3")
+        expect(boxes).to_have_count(2)
+        view, box = (
+            x.bounding_box()
+            for x in (page.locator(".camera .view"), boxes.filter(has_text=re.compile("^2")))
+        )
+        assert 0.65 < (box["x"] - view["x"]) / view["width"] < 0.8
+        expect(page.locator(".item .subject")).to_have_count(2)
+        page.screenshot(path=tmp_path / "boxes.png", full_page=True)
+
+        page.get_by_role("button", name="Teach door").tap()
+        page.get_by_role("button", name="looks like 3").tap()
+        expect(page.locator(".choices button").first).to_have_text(re.compile("^3"))
+        expect(page.locator(".choices")).to_contain_text("nothing")
+        page.screenshot(path=tmp_path / "teach.png")
+        page.get_by_label("Another label").fill(MARKUP)
+        page.keyboard.press("Enter")
+        expect(answer).to_have_text(f"2, {MARKUP}")
+        expect(boxes.filter(has_text=MARKUP)).to_have_count(1)
+        assert fits(page)
+
+        page.get_by_role("button", name="Draw a zone").tap()
+        for name, value in {"Left": "0", "Top": "0", "Height": "100", "Name": "street"}.items():
+            page.get_by_label(name, exact=True).fill(value)
+        page.get_by_label("In this zone").select_option("ignore")
+        page.screenshot(path=tmp_path / "draw.png")
+        page.locator("#draw").get_by_role("button", name="Save").tap()
+        expect(answer).to_have_text("2")
+        expect(page.locator(".box.ignored")).to_have_text("street")
+        page.set_viewport_size(DESKTOP)
+        page.screenshot(path=tmp_path / "ignored.png")

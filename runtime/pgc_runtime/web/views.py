@@ -97,7 +97,7 @@ class Views:
             "watch": "ignore" if zone.ignore else zone.watch,
             "active": answer.active,
             "health": report.health.to_dict(),
-            "region": answer.region,
+            "region": zone.region if zone.is_drawn else answer.region,
             "crop": answer.crop,
         }
         if result is None:

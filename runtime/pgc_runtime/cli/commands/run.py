@@ -123,8 +123,7 @@ def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     typed = [name for name in flags if source_of(name) == ParameterSource.COMMANDLINE]
     # Inputs take the place of sensors that only the environment names.
     cameras, microphones = (
-        flags[sensor] if sensor in typed or not inputs else ()
-        for sensor in ("camera", "microphone")
+        flags.pop(sensor) * (sensor in typed or not inputs) for sensor in ("camera", "microphone")
     )
     if not cameras and all(map(is_url, inputs)):
         cameras, inputs = inputs, ()

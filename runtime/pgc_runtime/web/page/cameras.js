@@ -24,19 +24,30 @@ function makeRow() {
   return row;
 }
 
+function answerOf(feed) {
+  const quiet = text => element("span", "quiet", text);
+  if (feed.label === undefined) return [quiet(feed.watch === "ignore" ? "Ignored" : "No answer")];
+  if (feed.subjects) {
+    const labels = feed.subjects.map(x => x.label).sort(), count = label => labels.filter(x => x === label).length;
+    const counted = [...new Set(labels)].map(x => count(x) > 1 ? `${x} × ${count(x)}` : x);
+    return [counted.length ? element("span", "name", counted.join(", ")) : quiet("Nothing in view")];
+  }
+  const label = feed.active[0] ?? feed.label;
+  return [element("span", "name", label), quiet(percent(feed.calibrated.find(([x]) => x === label)?.[1] ?? 0))];
+}
+
 function showRow(row, feed, isAlone) {
   row.feed = feed;
   Object.assign($("h3", row), { textContent: feed.zone ?? "Whole picture", hidden: isAlone && !feed.zone });
-  const label = feed.active[0] ?? feed.label, score = feed.calibrated?.find(([x]) => x === label)?.[1] ?? 0;
-  $(".answer", row).replaceChildren(...feed.label === undefined ? [element("span", "quiet", "No answer")] : [
-    element("span", "name", label), element("span", "quiet", percent(score)),
-    ...feed.active.length ? [element("span", "tag event", "Event")] : []]);
+  $(".answer", row).replaceChildren(...answerOf(feed), ...feed.active.length ? [element("span", "tag event", "Event")] : []);
   $(".correct", row).disabled = feed.label === undefined;
+  $(".correct", row).hidden = $(".watch", row).hidden = feed.watch === "ignore";
   $(".correct", row).ariaLabel = `Teach ${titleOf(feed)}`;
   $(".edit", row).hidden = !feed.is_drawn;
   const shares = Object.entries(feed.reliability ?? {});
-  bars($(".calibrated", row), feed.calibrated ?? []);
-  bars($(".frozen", row), feed.frozen ?? []);
+  bars($(".subjects", row), (feed.subjects ?? []).map(x => [`${x.label} #${x.id}`, x.score]));
+  bars($(".calibrated", row), !feed.subjects && feed.calibrated || []);
+  bars($(".frozen", row), !feed.subjects && feed.frozen || []);
   bars($(".reliability", row), shares.length > 1 ? shares : []);
   $(".source", row).textContent = [feed.input, ...feed.label === undefined ? [] : [
     ...feed.crop ? [`${feed.dropped_frames} frames passed over`] : [],
@@ -51,7 +62,7 @@ function makeCard() {
 }
 
 function showCard(card, own) {
-  const [lead] = card.feeds = own;
+  const [lead] = card.feeds = own.sort((a, b) => (a.watch === "ignore") - (b.watch === "ignore"));
   $("h2", card).textContent = lead.camera ?? lead.input;
   for (const [name, isThere] of [["picture", lead.crop], ["spectrogram", lead.has_sound]]) {
     const part = $(`.${name}`, card);
@@ -65,7 +76,15 @@ function showCard(card, own) {
   place($(".crop", card), own.length === 1 && lead.crop || [0, 0, 1, 1]);
   reconcile($(".boxes", card), own.filter(feed => feed.zone && feed.crop), feed => feed.key,
     feed => element("div", "box", element("span", "", feed.zone)),
-    (box, feed) => { place(box, feed.crop); box.classList.toggle("active", feed.active.length > 0); });
+    (box, feed) => { place(box, feed.crop); box.className = `box ${feed.watch === "ignore" ? "ignored" : feed.active.length ? "active" : ""}`; });
+  // They move with the picture that they were found in. Zones share their camera's subjects.
+  const found = new Map(own.flatMap(feed => [...feed.subjects ?? [], ...feed.unnamed ?? []]).map(x => [x.id, x]));
+  if (lead.picture) reconcile($(".subject-boxes", card), [...found.values()], x => x.id, () => element("div", "", element("span")),
+    (box, { label, score, box: shares }) => {
+      place(box, shares);
+      box.className = `subject ${label === NOTHING ? "unnamed" : ""}`;
+      box.firstChild.textContent = label === NOTHING ? "" : `${label} ${percent(score)}`;
+    });
   reconcile($(".feeds", card), own, feed => feed.key, makeRow, (row, feed) => showRow(row, feed, own.length === 1));
   $(".add-zone", card).hidden = !lead.crop;
 }
@@ -83,9 +102,6 @@ function showAges(card, waited) {
   const lines = Object.entries(sensors).map(([name, sensor]) =>
     unknown ? [`The ${name}'s state is unknown`, "down"]
       : sensor.up ? [`The ${name} is up`, ""] : [down(`The ${name}`, sensor), "down"]);
-  for (const { zone, health } of unknown ? [] : card.feeds.slice(1))
-    for (const [name, sensor] of Object.entries(health.sensors))
-      if (!sensor.up && sensors[name]?.up !== false) lines.push([down(`In ${zone}, the ${name}`, sensor), "down"]);
   if (result_age === null) lines.push(["No results yet", ""]);
   else if (old || lead.label === undefined)
     lines.push([`${stalled ? "The loop is stuck. " : ""}No result for ${duration(age)}`, "down"]);

@@ -1,6 +1,7 @@
 // Requests and small builders. Whatever comes from the server is set as text, never as markup.
 "use strict";
 const PATIENCE = 10_000, PATIENCE_FOR_CHANGES = 120_000, TOAST = 9_000;  // milliseconds
+const NOTHING = "nothing";  // the label of a subject that fits no other
 const token = new URLSearchParams(location.search).get("token");
 const $ = (selector, within = document) => within.querySelector(selector);
 const percent = share => `${Math.round(100 * share)}%`;
@@ -75,7 +76,8 @@ function viewOf(caption) {
   const image = Object.assign(new Image(), { alt: `${titleOfKey(caption.feed)} at ${moment(caption.time)}` });
   const crop = element("div", "crop"), view = element("div", "view", image, crop);
   view.style.setProperty("--aspect", caption.aspect);
-  place(crop, caption.crop);
+  place(crop, caption.box ?? caption.crop);
+  crop.classList.toggle("subject", Boolean(caption.box));
   image.onload = () => URL.revokeObjectURL(image.src);
   mediaUrl("picture", caption.id).then(url => image.src = url, () => {});
   return view;

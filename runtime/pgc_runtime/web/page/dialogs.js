@@ -35,11 +35,19 @@ const forget = orToast(async (feed, { number, source, label }) => {
 });
 
 async function openTeaching(held) {
-  const dialog = $("#teach"), form = $("form", dialog), caption = await held;
+  const caption = await held;
+  if (!caption.answers.length) return toast("Nothing has come into view to teach. Try again when something has.");
   const { labels } = await get("labels", { feed: caption.feed });
+  fillTeaching(caption, caption.subjects ?? [], caption.box ? [...labels, NOTHING] : labels);
+  show($("#teach"), $("#teach .choices button"));
+}
+
+// `subjects` are the captions of all that the frame holds, among which the user can choose.
+function fillTeaching(caption, subjects, labels) {
+  const dialog = $("#teach"), form = $("form", dialog);
   const teach = label => attempt(dialog, async () => {
     const now = await post("teach", { id: caption.id, label, events: form.events.checked });
-    const doubt = now.label === now.example.label ? ""
+    const doubt = (now.label ?? now.example.label) === now.example.label ? ""
       : ` The model still says “${now.label}”: look under Examples for one that disagrees.`;
     dialog.close();
     toast(`Saved as “${now.example.label}”.${doubt}`, button("Undo", () => forget(caption.feed, now.example)));
@@ -47,12 +55,20 @@ async function openTeaching(held) {
 
   const still = $(".still", dialog);
   still.replaceChildren(...caption.crop ? [viewOf(caption)] : []);
+  // The smallest come last, so that none lies hidden under another.
+  for (const other of subjects.toSorted((a, b) => b.box[2] * b.box[3] - a.box[2] * a.box[3])) {
+    const choice = button("", () => fillTeaching(other, subjects, labels), other.id === caption.id ? "subject" : "subject unnamed");
+    choice.ariaLabel = `Choose the subject that looks like ${other.answers[0][0]}`;
+    place(choice, other.box);
+    $(".view", still).append(choice);
+  }
   if (caption.has_sound) {
     const audio = dialog.audio ??= Object.assign(new Audio(), { controls: true });
     still.append(audio);
     load(audio, caption).catch(() => audio.remove());
   }
-  $(".about", dialog).textContent = `${titleOfKey(caption.feed)}, ${moment(caption.time)}`;
+  $(".about", dialog).textContent = `${titleOfKey(caption.feed)}, ${moment(caption.time)}`
+    + (subjects.length > 1 ? ". Tap a box to teach another subject." : "");
   const scores = new Map(caption.answers), known = new Set(labels);
   // Taught labels come last in the list, and are the likeliest to be wanted again.
   const offered = [...new Set([...scores.keys(), ...labels.slice(-CHOICES).reverse()])].filter(x => known.has(x));
@@ -69,14 +85,13 @@ async function openTeaching(held) {
     $("datalist", form).replaceChildren(...like.slice(0, LISTED).map(x => new Option("", x)));
   })();
   form.onsubmit = event => { event.preventDefault(); teach(form.label.value); };
-  show(dialog, $(".choices button", dialog));
 }
 
 // `zone` is the drawn feed to move or remove, if there is one.
 async function openDrawing(feed, zone) {
   const dialog = $("#draw"), form = $("form", dialog);
   const caption = await post("hold-live", { feed: feed.key }).catch(error => { if (!zone) throw error; });
-  const view = caption?.crop ? viewOf(caption) : element("div", "view", element("div", "crop"));
+  const view = caption?.crop ? viewOf({ ...caption, box: null }) : element("div", "view", element("div", "crop"));
   const edges = ["left", "top", "width", "height"].map(name => form.elements[name]);
   const region = () => {
     const [left, top, width, height] = edges.map(input => +input.value);
@@ -106,10 +121,12 @@ async function openDrawing(feed, zone) {
   $(".still", dialog).replaceChildren(view);
   setEdges(zone?.region?.map(share => 100 * share) ?? [25, 25, 50, 50]);
   Object.assign(form.zone, { value: zone?.zone ?? "", readOnly: Boolean(zone) });
+  form.watch.value = feed.watch;
   form.onsubmit = event => {
     event.preventDefault();
+    const purpose = form.watch.value === "ignore" ? { ignore: true } : { watch: form.watch.value };
     attempt(dialog, async () => {
-      await post("draw", { feed: feed.key, name: form.zone.value, region: region(), is_new: !zone });
+      await post("draw", { feed: feed.key, name: form.zone.value, region: region(), is_new: !zone, ...purpose });
       dialog.close();
       toast(`Saved the zone “${form.zone.value.trim()}”.`);
     });
@@ -140,7 +157,7 @@ async function openWatching(feed) {
     };
     return element("label", "check", box, label);
   };
-  about.textContent = `${titleOf(feed)}. Leave out the label of the empty scene.`;
+  about.textContent = `${titleOf(feed)}.${feed.watch === "scene" ? " Leave out the label of the empty scene." : ""}`;
   Object.assign(search, { value: "", hidden: labels.length <= CHOICES });
   (search.oninput = () => {
     const like = labels.filter(x => x.toLowerCase().includes(search.value.toLowerCase()));

@@ -48,7 +48,7 @@ const LISTS = {
     key: example => JSON.stringify([example.feed, example.number, example.source, example.label]),
     make: example => item(example.caption, example.label,
       [titleOfKey(example.feed), example.caption ? moment(example.caption.time) : example.source.replace(/ #\w+$/, "")],
-      example.index === null ? element("span", "tag", "Not in this bundle") : "",
+      example.index === null && !example.is_subject ? element("span", "tag", "Not in this bundle") : "",
       [button("Remove", () => forget(example.feed, example), "danger change")]),
   },
 };
