@@ -21,6 +21,7 @@ from pgc_runtime.inference.result import Box, Result, Watch
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import Finder, picture_view
 from pgc_runtime.inference.subjects.scores import subject_labels
+from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
 from pgc_runtime.sensors.picture import Color, as_picture
 from pgc_runtime.sensors.sound import Floats
 
@@ -117,7 +118,7 @@ class Classifier:
         color: Color = "rgb",
         *,
         time: float | None = None,
-        boxes: Sequence[Sequence[float]] | None = None,
+        boxes: Boxes | None = None,
     ) -> Result:
         """Classify a frame and learn from it. Either sensor may be None.
 
@@ -136,7 +137,7 @@ class Classifier:
         color: Color = "rgb",
         *,
         time: float | None = None,
-        boxes: Sequence[Sequence[float]] | None = None,
+        boxes: Boxes | None = None,
     ) -> Result:
         """Follow and name what is in view, whatever `watch` is.
 
@@ -144,8 +145,8 @@ class Classifier:
         top, width and height, in pixels or fractions) come from a detector, in place of motion.
         """
         with self._pools.limit(limits=1):
-            finder = self._subjects()
-            return finder.step(finder.view(image, color, self.region), time, boxes, self.is_wanted)
+            viewport = Viewport.of(image, color, self.region)
+            return self._subjects().step(viewport, time, boxes, self.is_wanted)
 
     def predict(
         self,
@@ -154,13 +155,13 @@ class Classifier:
         sample_rate: float | None = None,
         color: Color = "rgb",
         *,
-        boxes: Sequence[Sequence[float]] | None = None,
+        boxes: Boxes | None = None,
     ) -> Result:
         """Classify a frame as `step` does, and learn nothing."""
         with self._pools.limit(limits=1):
             if self.watch == "subjects":
-                finder = self._subjects()
-                return finder.predict(finder.view(image, color, self.region), boxes, self.is_wanted)
+                viewport = Viewport.of(image, color, self.region)
+                return self._subjects().predict(viewport, boxes, self.is_wanted)
             _refuse_boxes(boxes)
             encoding = self._encode(Frame(image, audio, sample_rate, color))
             return self.calibration.predict(encoding.features)
@@ -184,7 +185,8 @@ class Classifier:
         is_subject = self.watch == "subjects" or box is not None
         with self._pools.limit(limits=1):
             if is_subject:
-                features = self._subjects().example(image, color, self.region, box)
+                watched, whole = (Viewport.of(image, color, x) for x in (self.region, Region()))
+                features = self._subjects().example(watched, whole, box)
             else:
                 features = self.features(image, audio, sample_rate, color)
             self.calibration.teach(features, [label], [source], is_subject)
@@ -297,7 +299,7 @@ def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list
     scenes = {x: x._in_region(frame) for x, frame in given.items() if x.watch == "scene"}
     for x, frame in given.items():
         if x not in scenes:
-            x._subjects().view(frame.image, frame.color, x.region)  # refuses before any has learned
+            Viewport.of(frame.image, frame.color, x.region)  # refuses before any has learned
     results = _step_scenes(scenes) if scenes else {}
     return [results.get(x) or x.step(*frame) for x, frame in given.items()]
 

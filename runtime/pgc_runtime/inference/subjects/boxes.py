@@ -42,18 +42,6 @@ def padded(box: Box, share: float) -> Box:
     return box[0] - pad, box[1] - pad, box[2] + 2 * pad, box[3] + 2 * pad
 
 
-def out_of(box: Box, part: Box) -> Box:
-    """Turn fractions of a part of a picture into fractions of all of it."""
-    x, y, w, h = part
-    return x + box[0] * w, y + box[1] * h, box[2] * w, box[3] * h
-
-
-def into(box: Box, part: Box) -> Box:
-    """Turn fractions of a picture into fractions of a part of it."""
-    x, y, w, h = part
-    return (box[0] - x) / w, (box[1] - y) / h, box[2] / w, box[3] / h
-
-
 def slices(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
     """Return the rows and the columns that a box touches, in a picture of this shape."""
     rows, columns = (

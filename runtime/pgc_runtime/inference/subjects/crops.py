@@ -1,14 +1,18 @@
-"""The square around a subject, as the model is shown it."""
+"""A subject's part of a picture, as the model is shown it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from pgc_runtime.inference.result import Box
-from pgc_runtime.inference.subjects.boxes import centre
+from pgc_runtime.inference.subjects.boxes import slices
 from pgc_runtime.inference.subjects.motion import Background
+from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, follow
 from pgc_runtime.sensors.picture import Picture
 
-CONTEXT = 1.25  # a crop's side, as a multiple of its subject's longer one
+MARGIN = 0.08  # around a subject, as a share of its longer side
+GREY = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,22 +24,28 @@ class Crop:
 
 
 def cut(picture: Picture, box: Box) -> Picture:
-    """Return a view of the square around a box, as far as the picture has room for it."""
-    (height, width), (x, y) = picture.shape[:2], centre(box)
-    side = max(round(CONTEXT * max(box[2] * width, box[3] * height)), 1)
-    down, across = min(side, height), min(side, width)
-    top = min(max(round(y * height - down / 2), 0), height - down)
-    left = min(max(round(x * width - across / 2), 0), width - across)
-    return picture[top : top + down, left : left + across]
+    """Return a box and its margin, on a grey square. A square of the picture shows its neighbours."""
+    (height, width), (left, top, across, down) = picture.shape[:2], box
+    margin = MARGIN * max(across * width, down * height)
+    x, y = margin / width, margin / height
+    part = picture[slices((left - x, top - y, across + 2 * x, down + 2 * y), picture.shape)]
+    rows, columns = part.shape[:2]
+    side = max(rows, columns)
+    crop = np.full((side, side, 3), GREY, np.uint8)
+    crop[(side - rows) // 2 :, (side - columns) // 2 :][:rows, :columns] = part
+    return crop
 
 
 def moving_crops(moments: Iterable[tuple[float, Picture]]) -> Iterator[Crop]:
-    """Yield a crop of all that moves in each of one camera's pictures, given with their seconds."""
-    background, last = None, 0.0
+    """Yield a crop of all that stands out in each of one camera's pictures, given with seconds."""
+    background, tracks, last = None, [], 0.0
     for time, picture in moments:
         if background is None or background.picture.shape != picture.shape or time < last:
-            background = Background(picture)
+            background, tracks = Background(picture), []
         else:
-            for box in background.step(picture, time - last, ()):
-                yield Crop(time, box, cut(picture, box).copy(), cut(background.picture, box).copy())
+            seconds = min(time - last, LONGEST_STEP)
+            boxes = background.step(picture, seconds, [x.box for x in tracks if x.is_held])
+            tracks = follow(tracks, boxes, seconds)
+            for box in (x.box for x in tracks if x.is_seen):
+                yield Crop(time, box, cut(picture, box), cut(background.picture, box))
         last = time

@@ -1,41 +1,39 @@
 """One camera's subjects: motion, tracks, and a few looks at each with the model."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from PIL.Image import Image, Resampling, fromarray
+from PIL import Image
 
 from pgc_core import InputError
 from pgc_runtime.bundle.manifest import Network
-from pgc_runtime.config.region import Region
 from pgc_runtime.inference.calibration import Calibration
-from pgc_runtime.inference.frame import Frame, NoViewError
+from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import NOTHING, Box, Result, Subject
-from pgc_runtime.inference.subjects.boxes import WHOLE, area, intersection, into, out_of
-from pgc_runtime.inference.subjects.crops import cut
-from pgc_runtime.inference.subjects.motion import Background
+from pgc_runtime.inference.subjects.boxes import WHOLE, area, iou, padded
+from pgc_runtime.inference.subjects.crops import GREY, cut
+from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
+from pgc_runtime.inference.subjects.motion import MEMORY, Background
 from pgc_runtime.inference.subjects.scores import Scorer
-from pgc_runtime.inference.subjects.tracks import Track, follow
+from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, SETTLED, Track, follow
+from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
 from pgc_runtime.sensors.inputs import PICTURE
-from pgc_runtime.sensors.picture import Color, Picture, as_picture, check_color
+from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
 STEP = 0.2  # seconds that a step counts for when it comes with no time
-MOST_LOOKS = 4
+MOST_LOOKS = 4  # at moving things, in one frame
+FEWEST_PIXELS = 20  # along a subject's longer side; of less, a model makes anything
+PLACES_KEPT = 64  # of the background, with their features
 
-Boxes = Sequence[Sequence[float]]
-
-
-class Shot(NamedTuple):
-    picture: Picture  # the region alone, in RGB
-    part: Box  # where that lies in the whole picture
-    size: tuple[int, int]  # the height and width of the whole picture
+Wanted = Callable[[Box], bool]
+Tracks = Mapping[Track, Evidence]
 
 
 def picture_view(network: Network) -> str:
@@ -47,148 +45,190 @@ def picture_view(network: Network) -> str:
 
 
 class Finder:
+    """It reads a calibration's examples, and never changes what that has learned."""
+
     def __init__(self, model: Model, calibration: Calibration) -> None:
         self._model, self._calibration = model, calibration
         self._view = picture_view(model.network)
         self._head = model.bundle.heads[self._view]
         self._scorer = Scorer(self._head, calibration.calibrator, self._view)
         self._background: Background | None = None
-        self._tracks: list[Track] = []
-        self._time = 0.0
-
-    def view(self, image: ArrayLike | Image | None, color: Color, region: Region) -> Shot:
-        if image is None:
-            raise NoViewError("subjects are found in pictures; give a picture")
-        check_color(color)
-        whole = as_picture(image)
-        height, width = whole.shape[:2]
-        rows, columns = region.slices(height, width)
-        picture = np.ascontiguousarray(whole[rows, columns, :: 1 if color == "rgb" else -1])
-        part = (
-            columns.start / width,
-            rows.start / height,
-            picture.shape[1] / width,
-            picture.shape[0] / height,
-        )
-        return Shot(picture, part, (height, width))
+        self._tracks: Tracks = {}
+        self._places: deque[Look] = deque(maxlen=PLACES_KEPT)
+        self._blank: Floats | None = None  # the features of a crop with nothing in it
+        self._shape: tuple[int, ...] = ()
+        self._time: float | None = None
+        self._waste = 0.0  # the number of recent looks that found nothing
 
     def step(
-        self, shot: Shot, time: float | None, boxes: Boxes | None, is_wanted: Callable[[Box], bool]
+        self, viewport: Viewport, time: float | None, boxes: Boxes | None, is_wanted: Wanted
     ) -> Result:
-        if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
-            raise InputError(f"time is {time!r}; give a number of seconds")
-        given = None if boxes is None else _given(boxes, shot)
-        now = self._time + STEP if time is None else time
-        seconds, self._time = max(now - self._time, 0), now
-        if self._background is None or self._background.picture.shape != shot.picture.shape:
-            self._background, self._tracks = Background(shot.picture), []
-        found = self._background.step(
-            shot.picture, seconds, [x.box for x in self._tracks if x.is_named]
-        )
-        self._tracks = follow(self._tracks, found if given is None else given, now)
-        wanted = [
-            x
-            for x in self._tracks
-            if is_wanted(out_of(x.box, shot.part)) and (given is None or x.seen == now)
-        ]
-        due = [
-            x
-            for x in wanted
-            if x.seen == now
-            and (
-                (given and not x.looks)
-                or now - x.looked >= max(x.looked - x.born, 0)
-                and now - x.born > 0.3
-            )
-        ]
-        self._look(shot, due if given else due[:MOST_LOOKS], given is not None)
-        return self._result(shot, wanted)
+        picture, given = viewport.picture, None if boxes is None else viewport.inward(boxes)
+        seconds = self._elapsed(time)
+        self._refresh()
+        if picture.shape != self._shape:
+            self._shape, self._background, self._tracks = picture.shape, None, {}
+        found = self._moving(picture, seconds) if given is None else given
+        is_given = given is not None
+        self._tracks = {
+            x: self._tracks.get(x) or Evidence(self._scorer, is_given)
+            for x in follow(list(self._tracks), found, seconds, is_given)
+        }
+        wanted = {
+            x: evidence
+            for x, evidence in self._tracks.items()
+            if (x.is_seen or not (is_given or x.is_leaving)) and is_wanted(viewport.outward(x.box))
+        }
+        self._look(picture, self._due(picture, wanted, seconds, is_given), is_given)
+        return self._result(viewport, wanted)
 
-    def predict(self, shot: Shot, boxes: Boxes | None, is_wanted: Callable[[Box], bool]) -> Result:
-        found = self._standing_out(shot) if boxes is None else _given(boxes, shot)
-        tracks = [Track(x, 0, 0) for x in found if is_wanted(out_of(x, shot.part))]
-        self._look(shot, tracks, boxes is not None)
-        return self._result(shot, tracks)
+    def predict(self, viewport: Viewport, boxes: Boxes | None, is_wanted: Wanted) -> Result:
+        """Name what is in one picture, from one look each. No track changes."""
+        found = self._standing_out(viewport.picture) if boxes is None else viewport.inward(boxes)
+        self._refresh()
+        wanted = [Track(box) for box in found if is_wanted(viewport.outward(box))]
+        tracks = {x: Evidence(self._scorer, trusted=True) for x in wanted}
+        places, waste = self._places.copy(), self._waste
+        self._look(viewport.picture, tracks, boxes is not None)
+        self._places, self._waste = places, waste
+        return self._result(viewport, tracks)
 
     def example(
-        self,
-        image: ArrayLike | Image | None,
-        color: Color,
-        region: Region,
-        box: Sequence[float] | None,
+        self, viewport: Viewport, whole: Viewport, box: Sequence[float] | None
     ) -> dict[str, Floats]:
-        """Return the (1, width) features to keep of a subject."""
-        shot = self.view(image, color, Region())
-        found = self._standing_out(shot) if box is None else _given([box], shot)
-        return {
-            self._view: self._encode([cut(shot.picture, found[0] if found else WHOLE)])[0][None]
-        }
+        """Return the (1, width) features of a subject: in `box`, standing out, or all there is."""
+        found = self._standing_out(viewport.picture) if box is None else []
+        if found:
+            crop = cut(viewport.picture, found[0])
+        else:
+            crop = cut(whole.picture, WHOLE if box is None else whole.inward([box])[0])
+        return {self._view: self._encode([crop])[0][None]}
 
-    def _standing_out(self, shot: Shot) -> list[Box]:
-        return (self._background and self._background.find(shot.picture)) or []
+    def _elapsed(self, time: float | None) -> float:
+        if time is not None and not (isinstance(time, Real) and math.isfinite(time)):
+            raise InputError(f"time is {time!r}; give a number of seconds")
+        last, self._time = self._time, None if time is None else float(time)
+        if last is None or self._time is None or self._time < last:
+            return STEP
+        return min(self._time - last, LONGEST_STEP)
 
-    def _look(self, shot: Shot, tracks: Sequence[Track], is_given: bool) -> None:
-        behind = (
-            np.full_like(shot.picture, 128)
-            if is_given or not self._background
-            else self._background.picture
-        )
-        features = self._encode(
-            [cut(picture, x.box) for x in tracks for picture in (shot.picture, behind)]
-        )
-        for track, crop, background in zip(tracks, features[::2], features[1::2], strict=True):
-            track.looks, track.looked = [*track.looks[-2:], (crop, background)], self._time
-
-    def _encode(self, crops: Sequence[Picture]) -> list[Floats]:
-        assert self._model.network.picture
-        side = max(self._model.network.picture.resized)
-        frames = [Frame(fromarray(x).resize((side, side), Resampling.BICUBIC)) for x in crops]
-        sessions = [self._model.session([self._view], reuse=False) for _ in crops]
-        return (
-            [x.features[self._view][0] for x in self._model.encode(sessions, frames)]
-            if crops
-            else []
-        )
-
-    def _result(self, shot: Shot, tracks: Sequence[Track]) -> Result:
+    def _refresh(self) -> None:
         calibrator = self._calibration.calibrator
         if calibrator.examples is not self._scorer.examples:
             self._scorer = Scorer(self._head, calibrator, self._view)
-        labels, subjects = self._scorer.labels, []
-        for track in (x for x in tracks if x.looks):
-            track.probabilities = chances = np.mean([self._scorer(*x) for x in track.looks], 0)
-            best = int(chances.argmax()) if track.is_named else -1
-            subjects.append(
-                Subject(
-                    track.id,
-                    labels[best],
-                    float(chances[best]),
-                    out_of(track.box, shot.part),
-                    {self._view: track.looks[-1][0]},
-                    dict(zip(labels, chances.tolist(), strict=True)),
-                )
+            for track, evidence in self._tracks.items():
+                evidence.rescore(self._scorer)
+                track.label = evidence.label
+
+    def _moving(self, picture: Picture, seconds: float) -> list[Box]:
+        self._background = self._background or Background(picture)
+        self._waste *= math.exp(-seconds / (2 * MEMORY))
+        return self._background.step(picture, seconds, [x.box for x in self._tracks if x.is_held])
+
+    def _standing_out(self, picture: Picture) -> list[Box]:
+        """Return the boxes in a picture of this camera's, or none for any other."""
+        if self._background is None or picture.shape != self._shape:
+            return []
+        return deepcopy(self._background).step(picture, 0)
+
+    def _due(self, picture: Picture, tracks: Tracks, seconds: float, is_given: bool) -> Tracks:
+        """Choose the tracks to look at: first those that have had fewest looks, and the largest."""
+        due = []
+        for track, evidence in tracks.items():
+            if not (is_given or self._is_clear(track)):
+                continue
+            if not evidence.looks:
+                wait = SOON if track.has_travelled else SETTLED * (1 + self._waste)
+                if is_given or track.age + seconds >= wait:
+                    due.append(track)
+            elif evidence.is_due(track):
+                last = evidence.looks[-1]
+                if not is_alike(last.thumbnail, thumbnail(cut(picture, track.box))):
+                    due.append(track)
+                else:
+                    evidence.add(
+                        replace(last, is_poor=True), track.age
+                    )  # the model would say the same again
+                    track.label = evidence.label
+        due.sort(key=lambda x: (len(tracks[x].looks), -area(x.box)))
+        new = sum(not tracks[x].looks for x in due) if is_given else 0
+        return {x: tracks[x] for x in due[: max(MOST_LOOKS, new)]}
+
+    def _is_clear(self, track: Track) -> bool:
+        """Tell whether a track has a box of its own, which is no stray part of a larger subject."""
+        pixels = max(track.box[2] * self._shape[1], track.box[3] * self._shape[0])
+        is_part = not track.is_named and any(
+            x.is_named and area(x.box) > 2 * area(track.box) and iou(padded(x.box, 0.1), track.box)
+            for x in self._tracks
+        )
+        return (
+            track.is_seen
+            and not (track.hidden or is_part)
+            and (pixels >= FEWEST_PIXELS or track.is_named)
+        )
+
+    def _look(self, picture: Picture, tracks: Tracks, is_given: bool) -> None:
+        """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
+        crops = [cut(picture, x.box) for x in tracks]
+        if is_given or self._background is None:  # a detector also finds what never moved
+            blank = [np.full((1, 1, 3), GREY, np.uint8)] if crops and self._blank is None else []
+            features = self._encode(crops + blank)
+            self._blank = features[-1] if blank else self._blank
+            behind = dict.fromkeys(tracks, self._blank)
+        else:
+            empty = self._background.picture
+            behind = {x: self._known(empty, x.box) for x in tracks}
+            new = {x: cut(empty, x.box) for x in tracks if behind[x] is None}
+            features = self._encode([*crops, *new.values()])
+            for (track, crop), rows in zip(new.items(), features[len(crops) :], strict=True):
+                behind[track] = rows
+                self._places.append(Look(track.box, thumbnail(crop), rows, rows))
+        for (track, evidence), crop, rows in zip(tracks.items(), crops, features, strict=False):
+            is_poor = not (is_given or track.has_travelled) or (not is_given and track.is_leaving)
+            evidence.add(Look(track.box, thumbnail(crop), rows, behind[track], is_poor), track.age)
+            track.label = evidence.label
+            self._waste += evidence.was_fruitless
+
+    def _known(self, empty: Picture, box: Box) -> Floats | None:
+        """Return the features of much the same part of the background, if that has not changed."""
+        for place in sorted(self._places, key=lambda x: -iou(x.box, box)):
+            if iou(place.box, box) < 0.4:
+                break
+            if is_alike(place.thumbnail, thumbnail(cut(empty, place.box))):
+                return place.features
+        return None
+
+    def _encode(self, crops: Sequence[Picture]) -> list[Floats]:
+        """Crops get one size first, since a GPU would capture a CUDA graph for each."""
+        if not crops:
+            return []
+        pixels = self._model.network.picture
+        assert pixels
+        size, resample = (max(pixels.resized),) * 2, Image.Resampling[pixels.resample.upper()]
+        frames = [Frame(Image.fromarray(x).resize(size, resample)) for x in crops]
+        sessions = [self._model.session([self._view], reuse=False) for _ in crops]
+        return [x.features[self._view][0] for x in self._model.encode(sessions, frames)]
+
+    def _result(self, viewport: Viewport, tracks: Tracks) -> Result:
+        subjects = [
+            Subject(
+                track.id,
+                x.label,
+                x.probabilities[x.label],
+                viewport.outward(track.box),
+                {self._view: x.features.copy()},
+                x.probabilities,
             )
+            for track, x in tracks.items()
+            if x.looks
+        ]
         subjects.sort(key=lambda x: -x.score)
-        named, unnamed = (
-            tuple(x for x in subjects if (x.label == NOTHING) == y) for y in (False, True)
-        )
-        chances = (
-            np.array(list(named[0].probabilities.values())) if named else np.eye(len(labels))[-1]
-        )
-        logits = np.log(chances + 1e-12).astype(np.float32)
-        features = (
-            named[0].features
-            if named
-            else {self._view: np.zeros(self._head.weight.shape[1], np.float32)}
-        )
+        named = tuple(x for x in subjects if x.label != NOTHING)
+        unnamed = tuple(x for x in subjects if x.label == NOTHING)
+        labels, zeros = self._scorer.labels, np.zeros_like(self._head.weight[0])
+        chances = named[0].probabilities if named else {NOTHING: 1.0}
+        logits = np.log(np.array([chances.get(x, 0) + 1e-12 for x in labels], np.float32))
+        features = named[0].features if named else {self._view: zeros}
         return Result(
             labels, logits, logits, features, {}, watch="subjects", subjects=named, unnamed=unnamed
         )
-
-
-def _given(boxes: Boxes, shot: Shot) -> list[Box]:
-    inside = [
-        intersection(into(astuple(Region.of(x).in_fractions(*shot.size)), shot.part), WHOLE)
-        for x in boxes
-    ]
-    return [x for x in inside if area(x)]

@@ -10,7 +10,7 @@ from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.sensors.sound import Floats
 
-RISE = 1.0  # of a label's logit above the background's, at which it is as likely as not
+RISE = 1.5  # of a label's logit above the background's, at which it is as likely as not
 STEEPNESS = 2.0
 ALIKE = 0.85  # the cosine with an example at which a crop is as likely as not the same thing
 
@@ -21,7 +21,11 @@ def subject_probabilities(logits: Floats, background_logits: Floats) -> Floats:
     The last column is "nothing".
     """
     rise = logits - background_logits
-    named = softmax(logits) * _sigmoid(STEEPNESS * (rise - RISE))
+    rivals = (rise.sum(-1, keepdims=True) - rise) / rise.shape[-1]  # "nothing" never rises
+    is_new = sigmoid(STEEPNESS * (rise - rivals - RISE))
+    # A label that the background has too, and that has not risen, is that of the place.
+    is_of_place = softmax(background_logits) * (1 - is_new)
+    named = softmax(logits + np.log(1 - is_of_place + 1e-6)) * is_new
     return np.concatenate([named, np.maximum(1 - named.sum(-1, keepdims=True), 0)], -1)
 
 
@@ -56,11 +60,11 @@ class Scorer:
         total = self.frozen(crop, background)
         if self.examples:
             cosines = self._features @ crop / np.linalg.norm(crop)
-            weight = _sigmoid(40 * (cosines.max() - ALIKE))
+            weight = sigmoid(40 * (cosines.max() - ALIKE))
             total *= 1 - weight
             np.add.at(total, self._taught, weight * softmax(40 * cosines))
         return total
 
 
-def _sigmoid(x: Floats) -> Floats:
+def sigmoid(x: Floats) -> Floats:
     return (1 + np.tanh(x / 2)) / 2

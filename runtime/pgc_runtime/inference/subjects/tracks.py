@@ -1,39 +1,169 @@
-"""Follow boxes from one frame to the next."""
+"""Follow boxes from one frame to the next, through gaps, splits and meetings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from pgc_runtime.inference.result import Box
-from pgc_runtime.inference.subjects.boxes import iou, padded
-from pgc_runtime.sensors.sound import Floats
+from pgc_runtime.inference.result import NOTHING, Box
+from pgc_runtime.inference.subjects.boxes import (
+    WHOLE,
+    area,
+    centre,
+    iou,
+    padded,
+    share_within,
+    union,
+)
 
 COAST = 1.0  # seconds for which a track outlasts its box
+SPEED = 3.0  # the most that a subject strays from its course, in its own lengths a second
+SAME_PLACE = 0.6  # the least overlap (IoU) of two boxes of something that has not moved
+SETTLED = 1.0  # seconds in one place, after which a track is at rest
+TRAVEL = 0.25  # the share of its own size by which a track must move to have travelled
+EDGE = 0.01  # the share of the picture within which a side is at its edge
+LONGEST_STEP = 2.0  # seconds; a longer wait counts as this, so that nothing fades unseen
+MOST_LOST = 32
 
 _ids = count(1)
 
 
 @dataclass(eq=False)
 class Track:
+    """Its clocks are in seconds."""
+
     box: Box
-    born: float
-    seen: float
     id: int = field(default_factory=_ids.__next__)
-    looked: float = 0.0
-    looks: list[tuple[Floats, Floats]] = field(default_factory=list)
-    probabilities: Floats | None = None
+    label: str = NOTHING
+    velocity: tuple[float, float] = (0.0, 0.0)  # in pictures a second, across and down
+    is_seen: bool = True  # in the last frame
+    has_travelled: bool = False  # from where it appeared, which no leaf or lamp does
+    age: float = 0.0
+    lost: float = 0.0  # since it last had a box
+    hidden: float = 0.0  # since it last had a box to itself
+    still: float = 0.0  # since it last moved
+
+    def __post_init__(self) -> None:
+        self._rest, self._way = self.box, (0.0, 0.0)
 
     @property
     def is_named(self) -> bool:
-        return self.probabilities is not None and self.probabilities[:-1].max() >= 0.5
+        return self.label != NOTHING
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is kept out of the background."""
+        return self.is_named or (self.has_travelled and self.still < SETTLED)
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether its course takes it over the edge of the picture."""
+        return share_within(padded(self.expected(0), 0.05), WHOLE) < 1 - 1e-6
+
+    def expected(self, seconds: float) -> Box:
+        (left, top, width, height), ahead = self.box, self.lost + seconds
+        return left + self.velocity[0] * ahead, top + self.velocity[1] * ahead, width, height
+
+    def move(self, box: Box, seconds: float) -> None:
+        (x, y), (u, v) = _displacement(self.box, box), self.velocity
+        if elapsed := self.lost + seconds:
+            share = min(elapsed / min(self.age, COAST / 2), 1)
+            self.velocity = u + share * (x / elapsed - u), v + share * (y / elapsed - v)
+        self._way = self._way[0] + x, self._way[1] + y
+        self.has_travelled |= math.hypot(*self._way) > TRAVEL * math.sqrt(area(box))
+        self.box, self.lost, self.still = box, 0.0, self.still + seconds
+        if iou(box, self._rest) < SAME_PLACE:
+            self._rest, self.still = box, 0.0
 
 
-def follow(tracks: Sequence[Track], boxes: Sequence[Box], now: float) -> list[Track]:
-    pairs = [(iou(padded(x.box, 0.3), padded(box, 0.3)), x, box) for x in tracks for box in boxes]
-    left, matched = list(boxes), set()
-    for overlap, track, box in sorted(pairs, key=lambda x: -x[0]):
-        if overlap > 0.1 and track not in matched and box in left:
-            track.box, track.seen = box, now
-            matched.add(track)
-            left.remove(box)
-    return [x for x in tracks if now - x.seen <= COAST] + [Track(box, now, now) for box in left]
+def follow(
+    tracks: Sequence[Track], boxes: Sequence[Box], seconds: float, are_whole: bool = False
+) -> list[Track]:
+    """Move tracks to a frame's boxes, `seconds` after the last. Return those left, and new ones.
+
+    A detector's boxes `are_whole` subjects. One of motion may be a part of one, or hold several.
+    """
+    expected = {x: x.expected(seconds) for x in tracks}
+    matched: dict[Track, Box] = {}
+    spare = dict(enumerate(boxes))
+    pairs = [
+        (_cost(x, expected[x], box, seconds), x, i) for x in tracks for i, box in spare.items()
+    ]
+    for cost, track, index in sorted(pairs, key=lambda x: x[0]):
+        if cost < math.inf and track not in matched and index in spare:
+            matched[track] = spare.pop(index)
+    hidden = {}
+    if not are_whole:
+        _gather_parts(matched, expected, spare)
+        hidden = _share_boxes(matched, expected)
+    for track in tracks:
+        track.age += seconds
+        track.hidden = track.hidden + seconds if track in hidden else 0.0
+        track.is_seen = track in matched or track in hidden
+        if track.is_seen:
+            track.move(matched.get(track) or hidden[track], seconds)
+        else:
+            track.lost += seconds
+    seen = [*(x for x in tracks if x.is_seen), *map(Track, spare.values())]
+    lost = [
+        x for x in tracks if not x.is_seen and x.lost <= COAST / (1 if x.is_named else 2) + 1e-6
+    ]
+    return seen + lost[:MOST_LOST]
+
+
+def _cost(track: Track, expected: Box, box: Box, seconds: float) -> float:
+    """Lower is likelier. A named track goes before the stray parts that trail it."""
+    overlap = max(iou(expected, box), iou(track.box, box))
+    lengths = math.dist(centre(expected), centre(box)) / max(*expected[2:], *box[2:])
+    growth = abs(math.log(area(box) / area(expected)))
+    if not overlap and (lengths > 0.5 + SPEED * seconds or growth > math.log(4)):
+        return math.inf
+    return lengths + growth / 4 - overlap - track.is_named / 2
+
+
+def _gather_parts(
+    matched: dict[Track, Box], expected: dict[Track, Box], spare: dict[int, Box]
+) -> None:
+    """Join each spare box to a track that it lies within, as long as the two are close."""
+    for index, part in list(spare.items()):
+        for track, box in matched.items():
+            is_within = share_within(part, padded(union([expected[track], box]), 0.1)) > SAME_PLACE
+            if is_within and iou(padded(part, 0.2), padded(box, 0.2)):
+                matched[track] = union([box, spare.pop(index)])
+                break
+
+
+def _share_boxes(matched: dict[Track, Box], expected: dict[Track, Box]) -> dict[Track, Box]:
+    """Where named tracks meet in one box, each keeps its size. Return those left without one."""
+    hidden, whole = {}, dict(matched)
+    for track in (x for x in expected if x.is_named and x not in matched):
+        for other, box in whole.items():
+            if share_within(expected[track], box) > SAME_PLACE:
+                is_twin = other.label == track.label and track.hidden > 2 * COAST
+                if not (
+                    is_twin
+                    and iou(union([expected[track], expected[other]]), expected[other]) > SAME_PLACE
+                ):
+                    hidden[track] = _placed(expected[track], box)
+                    if other.is_named and iou(expected[other], box) < SAME_PLACE:
+                        matched[other] = _placed(expected[other], box)
+                break
+    return hidden
+
+
+def _placed(box: Box, within: Box) -> Box:
+    width, height = min(box[2], within[2]), min(box[3], within[3])
+    left = min(max(box[0], within[0]), within[0] + within[2] - width)
+    top = min(max(box[1], within[1]), within[1] + within[3] - height)
+    return left, top, width, height
+
+
+def _displacement(a: Box, b: Box) -> tuple[float, float]:
+    """Return how far both of two opposite sides moved, or one if the other is at the edge."""
+
+    def along(axis: int) -> float:
+        sides = (a[axis], b[axis]), (a[axis] + a[axis + 2], b[axis] + b[axis + 2])
+        moves = [y - x for x, y in sides if EDGE < x < 1 - EDGE or EDGE < y < 1 - EDGE] or [0.0]
+        return sorted([moves[0], moves[-1], 0.0])[1]
+
+    return along(0), along(1)
