@@ -313,31 +313,35 @@ def test_a_loop_that_stalls_behind_a_page_that_answers(page, site_file, film, mo
         expect(page.locator(".old .picture")).to_be_visible()
 
 
-def test_subjects_have_boxes_and_are_taught_and_ignored_by_touch(page, site_file, parade, tmp_path):
-    video = parade(("3", 0.05, 2, 99), ("2", 0.65, 2, 99), seconds=60)
-    path = site_file(f'preview = 0\n[cameras.door]\nsource = "{video}"\nwatch = "subjects"')
+def test_subjects_have_boxes_and_are_taught_and_ignored_by_touch(
+    page, site_file, colours, parade, tmp_path
+):
+    video = parade(("red", 0.05, 2, 99), ("blue", 0.65, 2, 99), seconds=60)
+    path = site_file(
+        f'preview = 0\n[cameras.door]\nsource = "{video}"\nwatch = "subjects"', colours
+    )
     boxes, answer = page.locator(".camera .subject"), page.locator(".answer .name")
     with Serve(path) as run:
         page.set_viewport_size(PHONE)
         page.goto(run.address)
-        expect(answer).to_have_text("2, 3")
+        expect(answer).to_have_text("blue, red")
         expect(boxes).to_have_count(2)
         view, box = (
             x.bounding_box()
-            for x in (page.locator(".camera .view"), boxes.filter(has_text=re.compile("^2")))
+            for x in (page.locator(".camera .view"), boxes.filter(has_text=re.compile("^blue")))
         )
-        assert 0.65 < (box["x"] - view["x"]) / view["width"] < 0.8
+        assert (box["x"] - view["x"]) / view["width"] == pytest.approx(0.65, abs=0.02)
         expect(page.locator(".item .subject")).to_have_count(2)
         page.screenshot(path=tmp_path / "boxes.png", full_page=True)
 
         page.get_by_role("button", name="Teach door").tap()
-        page.get_by_role("button", name="looks like 3").tap()
-        expect(page.locator(".choices button").first).to_have_text(re.compile("^3"))
+        page.get_by_role("button", name="looks like red").tap()
+        expect(page.locator(".choices button").first).to_have_text(re.compile("^red"))
         expect(page.locator(".choices")).to_contain_text("nothing")
         page.screenshot(path=tmp_path / "teach.png")
         page.get_by_label("Another label").fill(MARKUP)
         page.keyboard.press("Enter")
-        expect(answer).to_have_text(f"2, {MARKUP}")
+        expect(answer).to_have_text(f"{MARKUP}, blue")
         expect(boxes.filter(has_text=MARKUP)).to_have_count(1)
         assert fits(page)
 
@@ -347,7 +351,7 @@ def test_subjects_have_boxes_and_are_taught_and_ignored_by_touch(page, site_file
         page.get_by_label("In this zone").select_option("ignore")
         page.screenshot(path=tmp_path / "draw.png")
         page.locator("#draw").get_by_role("button", name="Save").tap()
-        expect(answer).to_have_text("2")
+        expect(answer).to_have_text("blue")
         expect(page.locator(".box.ignored")).to_have_text("street")
         page.set_viewport_size(DESKTOP)
         page.screenshot(path=tmp_path / "ignored.png")

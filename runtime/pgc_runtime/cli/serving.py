@@ -28,6 +28,8 @@ from pgc_runtime.web.server import Preview, lasting_token
 class EndWithReader(Output):
     """End when a reader such as head has had enough."""
 
+    takes_results = False
+
     def __init__(self, outlet: Outlet, scheduler: Scheduler) -> None:
         self._outlet, self._scheduler = outlet, scheduler
 

@@ -12,11 +12,13 @@ from pgc_core import InputError
 from pgc_runtime.capture.moments import Moment
 from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
 from pgc_runtime.data.labels import label_key
+from pgc_runtime.extras import require
 from pgc_runtime.inference.classifier import Classifier, NoViewError, step_all
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.inference.state import StateFile
+from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.pipeline.observation import Answer, Observation, Origin
 from pgc_runtime.pipeline.zones import Zone
 
@@ -53,13 +55,14 @@ class Pipeline:
         self.classifier = opener(whole)  # which also finds the subjects, for all zones
         self.classifiers = {WHOLE: self.classifier}  # by zone
         self.zones: dict[str, Zone] = {}
+        self._warnings: set[str] = set()  # that have been given
         rate = self.classifier.network.sample_rate
         self.latest = Observation(config.name, source, None, (), rate)
         self.apply(config)
 
     @property
     def has_subjects(self) -> bool:
-        return any(not (x.is_scene or x.config.ignore) for x in self.zones.values())
+        return any(zone.finds_subjects for zone in self.zones.values())
 
     @property
     def hop(self) -> float:
@@ -79,6 +82,9 @@ class Pipeline:
         self.classifier.watch = "scene" if is_own_scene else "subjects"
         if config.zones:
             self.classifier.is_wanted = self._is_wanted
+        for warning in sorted(self._unused() - self._warnings):
+            self._warnings.add(warning)
+            log.warning(warning)
         self.latest = replace(self.latest, answers=answers, is_new=False)
         return replace(self.latest, gone=gone)
 
@@ -158,10 +164,22 @@ class Pipeline:
         if (zone := self.zones.get(name)) and zone.can_become(config):
             return zone, config
         zone = Zone(config, self.classifiers[name] if config.watch == "scene" else self.classifier)
-        if zone.selects and is_taught:
-            advice = 'Its examples are of the scene, and are not used; set watch = "scene" for that'
-            log.warning(self.origin.about(advice, name))
+        if zone.finds_subjects:  # so that a start which cannot work is refused at once
+            picture_view(self.classifier.network)
+            require("cv2")
         return zone, config
+
+    def _unused(self) -> set[str]:
+        """Say what was taught or drawn, and has no effect under these settings."""
+        about, unused = self.origin.about, set()
+        for name, zone in self.zones.items():
+            if zone.selects and name in self.classifiers and _knows_a_scene(self.classifiers[name]):
+                unused.add(about("Its examples are not used while it watches subjects", name))
+            if zone.config.ignore and not self.has_subjects:
+                unused.add(about("It ignores nothing while the camera watches the scene", name))
+        if not self.has_subjects and any(x.is_subject for x in self.classifier.examples):
+            unused.add(about("The examples of subjects are not used for the scene"))
+        return unused
 
     def _is_wanted(self, box: Box) -> bool:
         zones = [x for x in self.zones.values() if not x.is_scene]

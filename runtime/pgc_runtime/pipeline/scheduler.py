@@ -78,10 +78,10 @@ class Scheduler:
                     for worker in set(self._workers.copy().values()) - threads.keys():
                         threads[worker] = threading.Thread(target=work, args=[worker])
                         threads[worker].start()
+                    is_over.wait(POLL)
                     if turn % round(HEALTH_INTERVAL / POLL) == 0:
                         self._review()
                     turn += 1
-                    is_over.wait(POLL)
             finally:
                 is_over.set()
                 for thread in threads.values():

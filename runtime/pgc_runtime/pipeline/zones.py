@@ -21,12 +21,17 @@ class Zone:
     def __init__(self, config: ZoneConfig, classifier: Classifier) -> None:
         self.config, self.classifier = config, classifier
         self._detector = EventDetector([], config.threshold, config.hysteresis, config.hold)
-        self._region = Region(*config.region or ())
+        if config.name != WHOLE:
+            self._set_region(Region(*config.region or ()))
         self.answer = Answer(config, (), (), (), classifier.calibrator.signature)
 
     @property
     def is_scene(self) -> bool:
         return self.config.watch == "scene"
+
+    @property
+    def finds_subjects(self) -> bool:
+        return not (self.is_scene or self.config.ignore)
 
     @property
     def selects(self) -> bool:

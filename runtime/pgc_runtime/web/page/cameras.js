@@ -20,7 +20,7 @@ function makeRow() {
   const row = cloned("#feed-row");
   $(".correct", row).onclick = orToast(() => openTeaching(post("hold-live", { feed: row.feed.key })));
   $(".watch", row).onclick = orToast(() => openWatching(row.feed));
-  $(".edit", row).onclick = orToast(() => openDrawing(row.feed, row.feed));
+  $(".edit", row).onclick = orToast(() => openDrawing(row.closest(".camera").feeds[0], row.feed));
   return row;
 }
 

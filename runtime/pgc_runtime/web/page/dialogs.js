@@ -121,7 +121,7 @@ async function openDrawing(feed, zone) {
   $(".still", dialog).replaceChildren(view);
   setEdges(zone?.region?.map(share => 100 * share) ?? [25, 25, 50, 50]);
   Object.assign(form.zone, { value: zone?.zone ?? "", readOnly: Boolean(zone) });
-  form.watch.value = feed.watch;
+  form.watch.value = (zone ?? feed).watch;
   form.onsubmit = event => {
     event.preventDefault();
     const purpose = form.watch.value === "ignore" ? { ignore: true } : { watch: form.watch.value };
