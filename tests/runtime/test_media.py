@@ -117,6 +117,15 @@ def test_skipping_frames_gives_the_pictures_of_decoding_them_all(
         )
 
 
+def test_ffmpegs_own_log_stays_off_whatever_else_was_imported(tmp_path, caplog):
+    pictures = [(index / 25, grey(index)) for index in range(50)]
+    path = write_clip(tmp_path / "a.mp4", pictures, video_codec="libx264", pixel_format="yuv420p")
+    caplog.set_level("DEBUG", "libav")
+    av.logging.set_level(av.logging.DEBUG)
+    assert len(moments(path)) == 2
+    assert not caplog.messages
+
+
 def test_a_long_hop_decodes_a_small_part_of_the_frames(tmp_path):
     pictures = [(index / 25, grey(index)) for index in range(250)]
     path = write_clip(tmp_path / "a.mkv", pictures, video_options={"g": "25"})

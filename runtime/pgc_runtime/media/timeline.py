@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import av
+import av.logging
 from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition, Stream
@@ -69,7 +70,17 @@ class Trouble:
     text: str
 
 
+def _silence_ffmpeg() -> None:
+    """Restore PyAV's default, which importing an older torchvision changes.
+
+    A decoder's thread that logs waits for the GIL, and closing the decoder holds the GIL while it
+    waits for that thread.
+    """
+    av.logging.set_level(None)
+
+
 def open_container(path: Path) -> InputContainer:
+    _silence_ffmpeg()
     # As a file URL a name with a colon is no protocol, and a playlist cannot reach the network.
     try:
         return av.open(f"file:{path}", "r", **ANY_TAGS)
@@ -132,6 +143,7 @@ class Timeline:
         report: Callable[[Trouble], None] = lambda _: None,
         plan: Plan | None = None,
     ) -> None:
+        _silence_ffmpeg()
         self._container, self._report = container, report
         self._clock = clock_for(container, is_live=True)
         self._plan = {index: iter(runs) for index, runs in (plan or {}).items()}
