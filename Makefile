@@ -12,7 +12,10 @@ oldest_PYTHON ?= 3.10
 newest_RESOLUTION := highest
 oldest_RESOLUTION := lowest-direct
 PYENV_ROOT ?= $(HOME)/.pyenv
-LIBRARY_TESTS ?= $(wildcard $(addprefix tests/,core runtime live site subjects parity))
+# What they run, for time's sake: all of the device side, where users' own versions vary most, and
+# of the rest the two files that take each kind of model and precision through torch and ONNX.
+LIBRARY_TESTS ?= $(wildcard $(addprefix tests/,core runtime live site subjects)) \
+	tests/parity/test_graphs.py tests/parity/test_classifiers.py
 
 .PHONY: demo test test-full test-newest test-oldest test-gpu lint lock
 
