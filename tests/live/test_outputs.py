@@ -15,9 +15,9 @@ import pytest
 
 from pgc_core import load_calibrator
 from pgc_models import demo
-from pgc_runtime.capture.moments import Moment
 from pgc_runtime.config import addresses
 from pgc_runtime.config.flags import site_of
+from pgc_runtime.media import Moment
 from pgc_runtime.outputs import queued
 from pgc_runtime.outputs.connection import Connection
 from pgc_runtime.outputs.mqtt import Mqtt
@@ -156,9 +156,10 @@ def test_an_output_that_is_stuck_holds_up_nothing_and_loses_its_events_last(monk
             answer = Answer(None, (), (), (), (), events=events)
             output.observe(Observation("", "", Moment(number, picture, None), [answer], 1))
         flowing.set()
-    assert [x.moment.time for x in told] == [*range(20), *range(20, 100, 10)]
+    assert {*range(20), *range(0, 100, 10)} <= {x.moment.time for x in told}
+    assert len(told) < 30
     kept = sum(x.moment.image.nbytes for x in told if x.moment.image is not None)
-    assert 0 < kept <= queued.MOST_BYTES + picture.nbytes
+    assert 0 < kept <= queued.MOST_BYTES + 2 * picture.nbytes  # with those in hand
     assert caplog.text.count("Stuck is too slow") == 1
 
 

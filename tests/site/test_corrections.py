@@ -11,8 +11,8 @@ import pytest
 
 from pgc_core import load_calibrator
 from pgc_runtime import EventDetector, Result
-from pgc_runtime.capture.moments import Moment
 from pgc_runtime.config.schema import ZoneConfig
+from pgc_runtime.media import Moment
 from pgc_runtime.outputs import doubts
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.stills import Caption, Still

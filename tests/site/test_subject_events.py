@@ -12,7 +12,6 @@ from PIL import Image
 from clips import error_line, invoke, run_lines, write_clip
 from pgc_core import load_calibrator
 from pgc_runtime import Classifier, Live
-from pgc_runtime.capture.moments import Moment
 from pgc_runtime.cli.main import main
 from pgc_runtime.config.file import read_site
 from pgc_runtime.inference.model import Model
@@ -91,9 +90,7 @@ def test_zones_select_at_no_cost_and_an_ignored_one_saves_its_looks(colours, sit
         model, runs = Model(colours, threads=1), Counter()
         model.engine.run = lambda x, y, run=model.engine.run: runs.update([x.name]) or run(x, y)
         pipeline = Pipeline(config, "", lambda zone: open_classifier(model, config, zone, None))
-        seen = [
-            pipeline.observe(Moment(x.time, x.image, None)) for x in read_moments(pair, None, 0.2)
-        ]
+        seen = [pipeline.observe(x) for x in read_moments(pair, None, 0.2)]
         events = [(x.zone.name, y.label) for z in seen for x, y in z.events if y.event == "start"]
         return sorted(events), runs["image_tower"]
 

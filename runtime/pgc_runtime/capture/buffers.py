@@ -93,7 +93,6 @@ class Shot:
 
     @cached_property
     def picture(self) -> Picture:
-        """Developed once for all zones."""
         return self.develop()
 
 

@@ -3,15 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pgc_core import InputError
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.capture.health import SensorStatus
 from pgc_runtime.capture.sensors import CameraSensor, SoundSensor
 from pgc_runtime.capture.source import Source
-from pgc_runtime.sensors.picture import Picture
-from pgc_runtime.sensors.sound import Floats
+from pgc_runtime.media import Moment
 
 # A word must lie whole in two windows to outlast the usual hold. Longer windows hold it longer.
 SHORTEST_HOP, LONGEST_HOP, HOPS_IN_A_WINDOW = 0.25, 1.0, 10
@@ -22,24 +21,14 @@ def usual_audio_hop(network: Network) -> float:
     return min(max(window / HOPS_IN_A_WINDOW, SHORTEST_HOP), LONGEST_HOP)
 
 
-@dataclass(frozen=True, eq=False)
-class Moment:
-    """What a pipeline takes, from a file or from live sensors."""
+@dataclass(frozen=True)
+class LiveMoment(Moment):
+    """Its time is that of the run, and its other clocks are time.monotonic()."""
 
-    time: float  # seconds into the file or the run
-    image: Picture | None
-    audio: Floats | None  # mono, at the model's rate
-    span: float = 0.0  # the seconds that it speaks for; a picture among others is an instant
-    seen: float | None = None  # when a live picture was captured, on time.monotonic()
+    seen: float | None = None  # when the picture was captured
     heard: float | None = None
     dropped_frames: int = 0  # so far
     lost_samples: int = 0  # so far, at the model's rate
-
-    def without_sound(self) -> "Moment":
-        return replace(self, audio=None, heard=None)
-
-    def without_picture(self) -> "Moment":
-        return replace(self, image=None, seen=None)
 
 
 class Capture:
@@ -73,19 +62,16 @@ class Capture:
         now = time.monotonic()
         return tuple(filter(None, (sensor.status(now) for sensor in self.sensors)))
 
-    def take(self, hop: float) -> Moment | None:
+    def take(self, hop: float) -> LiveMoment | None:
         """Return the next moment, if one is due and `hop` seconds have passed since the last."""
         now, camera, microphone = time.monotonic(), self.camera, self.microphone
         if now - self._taken < hop:
             return None
-        sight, is_new = None, False
-        if camera and (shot := camera.current(now)):
-            if is_new := camera.is_new(shot):
-                camera.take(shot)
-            elif camera.seen and shot.interval < self.audio_hop:  # the next one is near
-                return None
-            sight = camera.seen
-        is_new = is_new and sight is not None
+        shot = camera.current(now) if camera else None
+        is_new = bool(camera and shot and camera.take(shot))
+        shot = camera.seen if camera and shot else None
+        if shot and not is_new and shot.interval < self.audio_hop:  # the next one is near
+            return None
         period = self._sound_period() if is_new else self.audio_hop
         self._has_new_sound = bool(
             microphone and microphone.listen(now, period, max(self.audio_hop, hop))
@@ -93,26 +79,26 @@ class Capture:
         if not (self._has_new_sound or is_new):
             return None
         self._taken, heard = now, microphone.heard if microphone else None
-        return Moment(
+        return LiveMoment(
             now - self._started,
-            sight.picture if sight else None,
+            shot.picture if shot else None,
             heard.samples if heard else None,
-            heard.span if heard and not sight else 0.0,
-            sight.arrival - sight.delay if sight else None,
+            heard.span if heard and not shot else 0.0,
+            shot.arrival - shot.delay if shot else None,
             heard.arrival if heard else None,
             camera.dropped if camera else 0,
             microphone.lost if microphone else 0,
         )
 
-    def settle(self, given: Moment, used: Moment | None, reason: str = "") -> None:
+    def settle(self, given: LiveMoment, used: Moment | None, reason: str = "") -> None:
         """Take note of how much of the last moment the model could use, and why not the rest."""
         if self._has_new_sound:
             self._cold_seconds = time.monotonic() - self._taken
-        parts = (
-            (self.camera, given.seen, used and used.seen),
-            (self.microphone, given.heard, used and used.heard),
-        )
-        for sensor, arrival, was_used in parts:
+        parts = [(self.camera, given.seen, used and used.image is not None)]
+        for sensor, arrival, was_used in [
+            *parts,
+            (self.microphone, given.heard, used and used.audio is not None),
+        ]:
             if sensor and arrival and reason and not was_used:
                 sensor.refuse(arrival, reason)
             elif sensor and arrival:

@@ -18,7 +18,6 @@ from pgc_runtime.capture.streams import Stream
 from pgc_runtime.config.addresses import is_pipeline, is_url, tidy
 from pgc_runtime.config.secrets import concealed
 from pgc_runtime.sensors.novelty import same
-from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
 SHORTEST_SOUND = 0.25  # seconds; less says nothing
@@ -65,22 +64,15 @@ class Sensor(ABC):
         return SensorStatus(self.name, True, "", age)
 
 
-@dataclass(frozen=True)
-class Sight:
-    picture: Picture
-    arrival: float
-    delay: float
-
-
 class CameraSensor(Sensor):
     name = CAMERA
 
     def __init__(self, source: Source, slot: PictureSlot) -> None:
         super().__init__(source)
         self.dropped = 0
-        self.seen: Sight | None = None  # the last picture taken, if it is of use
+        self.seen: Shot | None = None  # the last picture taken, if it is of use
         self._slot, self._taken = slot, slot.newest.number - 1 if slot.newest else 0
-        self._changed: Sight | None = None  # the last that differed from the one before
+        self._changed: Shot | None = None  # the last that differed from the one before
         self._is_frozen = False
 
     def current(self, now: float) -> Shot | None:
@@ -90,24 +82,26 @@ class CameraSensor(Sensor):
             self._changed = None
         return shot if late <= PATIENCE else None
 
-    def is_new(self, shot: Shot) -> bool:
-        return shot.number > self._taken
-
-    def take(self, shot: Shot) -> None:
+    def take(self, shot: Shot) -> bool:
+        """Take a picture into `seen` if it is new and of use, and say whether it was."""
+        if shot.number <= self._taken:
+            return False
         self.dropped += shot.number - self._taken - 1
         self._taken, self.seen = shot.number, None
         try:
-            sight = Sight(shot.picture, shot.arrival, shot.delay)
+            picture = shot.picture
         except Exception as error:  # whatever a converter raises, the next picture may be sound
-            return self.refuse(shot.arrival, cause_of(error))
-        if self._changed is None or not same(self._changed.picture, sight.picture):
-            self._changed = sight
+            self.refuse(shot.arrival, cause_of(error))
+            return False
+        if self._changed is None or not same(self._changed.picture, picture):
+            self._changed = shot
         was_frozen, self._is_frozen = self._is_frozen, shot.arrival - self._changed.arrival > FROZEN
         if not self._is_frozen:
-            self.seen = sight
+            self.seen = shot
         elif not was_frozen:
             self.refuse(self._changed.arrival, "its picture is frozen")
             self.source.reopen()
+        return not self._is_frozen
 
     def _timing(self) -> tuple[float, float]:
         shot = self._slot.newest

@@ -104,7 +104,7 @@ class Stream(Source):
         played = self._played if self._is_recording else -math.inf
         for packet in timeline.packets():
             if (seconds := _seconds(packet)) > played:
-                is_key_frame = packet.is_keyframe and packet.stream.type == "video"
+                is_key_frame = packet.is_keyframe and isinstance(packet.stream, av.VideoStream)
                 yield Timed(packet.stream_index, seconds, packet.size, is_key_frame), packet
 
     def _hand_over(self, items: Iterable[Seen | Heard], delay: float = 0.0) -> None:

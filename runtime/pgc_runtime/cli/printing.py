@@ -49,17 +49,13 @@ def file_printer(
     write = _record_printer(form, columns, labels, files)
 
     def show(observation: Observation) -> None:
-        name, moment, result = (
-            {"input": observation.input},
-            observation.moment,
-            observation.answers[0].result,
-        )
+        name, [answer] = {"input": observation.input}, observation.answers
         for event in _ended(observation) if events_only else ():
             numbers = {"start": event.start, "end": event.since, "score": event.score}
             rounded = {key: round(x, 4) for key, x in numbers.items()}
             write(name | {"label": event.label} | rounded | event.located())
-        if moment and result and not events_only:
-            write(name | {"time": round(moment.time, 4)} | result.to_dict())
+        if observation.moment and answer.result and not events_only:
+            write(name | {"time": round(observation.moment.time, 4)} | answer.result.to_dict())
 
     return show
 

@@ -36,6 +36,7 @@ class Moment:
     time: float
     image: Picture | None
     audio: Floats | None
+    span: float = 0.0  # the seconds that it speaks for; a picture among others is an instant
 
 
 def read_clip(

@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import structs
 
 from pgc_core import InputError
-from pgc_runtime.capture.moments import Moment
 from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import require
@@ -19,6 +18,7 @@ from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import picture_view
+from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.observation import Answer, Observation, Origin
 from pgc_runtime.pipeline.zones import Zone
 

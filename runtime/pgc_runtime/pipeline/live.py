@@ -47,8 +47,7 @@ class Live:
         config = CameraConfig(watch=classifier.watch, hop=hop)
         pipeline = Pipeline(config, self.capture.name, lambda _: classifier)
         self._camera = LiveCamera(pipeline, self.capture, lambda _: None, on_status)
-        self._worker = Worker()
-        self._worker.cameras.append(self._camera)
+        self._worker = Worker(self._camera)
         self.capture.start(self._worker.news.set)
 
     def __iter__(self) -> Iterator[LiveResult]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from pgc_core import InputError
 from pgc_runtime.capture.health import ENDED, MODEL, Health, SensorStatus
-from pgc_runtime.capture.moments import Capture, Moment
+from pgc_runtime.capture.moments import Capture, LiveMoment
 from pgc_runtime.capture.source import FIRST_RETRY, SLOWEST_RETRY, cause_of
 from pgc_runtime.extras import DeviceError
 from pgc_runtime.inference.classifier import NoViewError, step_all
@@ -71,7 +71,7 @@ class LiveCamera:
         if not self.running or (changed and not any(x.up for x in statuses if x.sensor != MODEL)):
             self.cut()
 
-    def take(self) -> Moment | None:
+    def take(self) -> LiveMoment | None:
         """Return the next moment for `answer_all`, if one is due."""
         is_due = self.running and time.monotonic() >= self._retry
         return self.capture.take(self.pipeline.hop) if is_due else None
@@ -104,17 +104,17 @@ class LiveCamera:
             return statuses
         return *statuses, SensorStatus(MODEL, not fault, cause_of(fault) if fault else "")
 
-    def _suits_a_batch(self, moment: Moment) -> bool:
+    def _suits_a_batch(self, moment: LiveMoment) -> bool:
         """A frame that may be refused goes alone, so that it costs the others nothing."""
         is_suspect = self.has_failed or any(x.is_refused for x in self.capture.sensors)
         is_tried = self.has_answered and (self._has_seen or moment.image is None)
         return is_tried and not is_suspect and self._is_whole(moment)
 
-    def _is_whole(self, moment: Moment) -> bool:
+    def _is_whole(self, moment: LiveMoment) -> bool:
         window = self.pipeline.classifier.network.window_samples
         return moment.audio is None or len(moment.audio) == window
 
-    def _answer(self, moment: Moment, observe: Callable[[Moment], Observation]) -> None:
+    def _answer(self, moment: LiveMoment, observe: Callable[[LiveMoment], Observation]) -> None:
         try:
             self.pipeline.measure(moment)
             self._has_seen |= moment.image is not None
@@ -129,25 +129,28 @@ class LiveCamera:
             self.fault, self._pause = None, FIRST_RETRY
             self.emit(observation)
 
-    def _observe(self, may_learn: bool, moment: Moment) -> Observation:
+    def _observe(self, may_learn: bool, moment: LiveMoment) -> Observation:
         return self.pipeline.observe(moment, may_learn and self._is_whole(moment))
 
     def _observe_usable(
-        self, moment: Moment, observe: Callable[[Moment], Observation]
+        self, moment: LiveMoment, observe: Callable[[LiveMoment], Observation]
     ) -> Observation | None:
         """Go on without a sensor whose data the model refuses, as for a NaN in its features."""
         observation, reason, trials, capture = None, "", [moment], self.capture
         if moment.seen and moment.heard:
-            trials += [moment.without_sound(), moment.without_picture()]
+            trials += [
+                replace(moment, audio=None, heard=None),
+                replace(moment, image=None, seen=None),
+            ]
         for trial in trials:
             try:
                 observation = observe(trial)
                 break
             except NoViewError:  # the views in use need a sensor that is missing
-                if [not trial.seen, not trial.heard] == [
+                if (not trial.seen, not trial.heard) == (
                     not capture.camera,
                     not capture.microphone,
-                ]:
+                ):
                     raise  # and that was never named
                 if self.pipeline.latest.moment and not reason:
                     self.emit(self.pipeline.pause(moment.time))
@@ -156,14 +159,14 @@ class LiveCamera:
         capture.settle(moment, observation.moment if observation else None, reason)
         return observation
 
-    def _fail(self, moment: Moment, error: Exception) -> None:
+    def _fail(self, moment: LiveMoment, error: Exception) -> None:
         self._frame_seconds = self.capture.elapsed - moment.time  # a time-out is not a stuck loop
         self.fault, self._retry = error, time.monotonic() + self._pause
         self._pause = min(2 * self._pause, SLOWEST_RETRY)
         self.cut()
 
 
-def answer_all(moments: Mapping[LiveCamera, Moment]) -> None:
+def answer_all(moments: Mapping[LiveCamera, LiveMoment]) -> None:
     """Observe a moment of each of several that share a `Model`. A failure is left in `fault`."""
     batch = [camera for camera, moment in moments.items() if camera._suits_a_batch(moment)]
     observers = {x: partial(x._observe, len(batch) < 2 or x not in batch) for x in moments}

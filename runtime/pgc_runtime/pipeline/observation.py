@@ -8,10 +8,11 @@ from typing import Any
 
 from pgc_core import Example
 from pgc_runtime.capture.health import Health
-from pgc_runtime.capture.moments import Moment
+from pgc_runtime.capture.moments import LiveMoment
 from pgc_runtime.config.names import feed_key
 from pgc_runtime.config.schema import ZoneConfig
 from pgc_runtime.inference.result import Box, Result
+from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.events import Event
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
@@ -83,7 +84,7 @@ class Observation(Origin):
         return [(answer, x) for answer in (*self.gone, *self.answers) for x in answer.events]
 
     def live_result(self, answer: Answer) -> "LiveResult | None":
-        if not ((moment := self.moment) and answer.result):
+        if not (isinstance(moment := self.moment, LiveMoment) and answer.result):
             return None
         return LiveResult(
             **vars(answer.result),

@@ -4,20 +4,20 @@ import math
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from pgc_core import InputError
-from pgc_runtime import media
-from pgc_runtime.capture.moments import Moment, usual_audio_hop
+from pgc_runtime.capture.moments import usual_audio_hop
 from pgc_runtime.config.schema import WHOLE, CameraConfig
 from pgc_runtime.inference.classifier import Classifier, NoViewError
 from pgc_runtime.inference.files import fit_for, fitted
 from pgc_runtime.inference.result import Result
 from pgc_runtime.inference.state import StateFile, read_state
-from pgc_runtime.media.folders import PICTURE_SUFFIXES
+from pgc_runtime.media import Fit, Moment, read_moments
 from pgc_runtime.media.queue import QueuedFile, queued
 from pgc_runtime.pipeline.camera import Pipeline, check_labels, open_classifier
 from pgc_runtime.pipeline.models import Models
@@ -47,16 +47,10 @@ def classify_file(
 class Player:
     """Opens the pipeline of a camera with no source. Unless it `saves`, a state is only read."""
 
-    def __init__(
-        self, config: CameraConfig, threads: int | None = None, saves: bool = True
-    ) -> None:
-        self.model = Models([config], threads, patience=None).of(config)
-
-        self.is_stopped, state = False, config.state
+    def __init__(self, config: CameraConfig, threads: int | None = None, saves: bool = True):
+        self.model, state = Models([config], threads, patience=None).of(config), config.state
         file = StateFile(state) if state and saves else None
-        self._classifier = classifier = open_classifier(
-            self.model, config, config.zone(WHOLE), file
-        )
+        classifier = open_classifier(self.model, config, config.zone(WHOLE), file)
         try:
             if state and not saves:
                 classifier.calibration.calibrator = read_state(state, classifier.calibrator, {})
@@ -66,21 +60,14 @@ class Player:
             classifier.close(save=False)
             raise
 
-    def play(self, paths: Iterable[Path]) -> Iterator[Observation | InputError]:
-        """Once `is_stopped` is set, the events of the file in hand end, and so does this."""
-        with closing(play(self.pipeline, paths)) as observations:
-            for observed in observations:
-                yield observed
-                if self.is_stopped:
-                    break
-        if moment := self.pipeline.latest.moment:
-            yield self.pipeline.pause(moment.time)
+    def play(self, paths: Iterable[Path]) -> Generator[Observation | InputError, None, None]:
+        return play(self.pipeline, paths)
 
     def __enter__(self) -> "Player":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._classifier.close()
+        self.pipeline.classifier.close()
 
 
 def play(
@@ -95,53 +82,45 @@ def play(
         pipeline.classifier.network,
         pipeline.has_subjects,
     )
-    scene_hop = config.hop or (usual_audio_hop(network) if network.window_samples else PICTURE_HOP)
-    scene_fit, subject_hop = fit_for(pipeline.classifier), pipeline.hop
+    window, fit = network.window_samples, fit_for(pipeline.classifier)
+    hop = pipeline.hop or (usual_audio_hop(network) if window else PICTURE_HOP)
 
-    def is_scene(path: Path) -> bool:
-        """A picture is taken as a scene, unless subjects were asked for."""
-        return not has_subjects or (not config.watch and path.suffix.lower() in PICTURE_SUFFIXES)
-
-    def read(path: Path) -> Iterator[media.Moment]:
-        if is_scene(path):
-            return media.read_moments(
-                path, network.window_samples, scene_hop, network.sample_rate, scene_fit
-            )
-        return media.read_moments(path, None, subject_hop, fit=media.Fit())
+    def read(path: Path) -> Iterator[Moment]:
+        if has_subjects:  # which are cut from the full picture
+            return read_moments(path, None, hop, fit=Fit())
+        return read_moments(path, window, hop, network.sample_rate, fit)
 
     with closing(queued(paths, read)) as files:
         for file in files:
+            pipeline.origin = Origin("", str(file.path))
+            if has_subjects and file.is_single and config.watch:
+                yield InputError(
+                    f"{file.path} is one picture, where nothing moves; give --watch scene"
+                )
+                continue
             if has_subjects:
-                pipeline.apply(replace(config, watch="scene") if is_scene(file.path) else config)
-            yield from _observations(
-                pipeline, file, scene_hop if is_scene(file.path) else subject_hop
-            )
-    pipeline.apply(config)
+                pipeline.apply(structs.replace(config, watch="scene") if file.is_single else config)
+            yield from _observations(pipeline, file, hop, is_fitted=not has_subjects)
 
 
 def _observations(
-    pipeline: Pipeline, file: QueuedFile, hop: float
+    pipeline: Pipeline, file: QueuedFile, hop: float, is_fitted: bool
 ) -> Iterator[Observation | InputError]:
-    pipeline.origin, classifier = Origin("", str(file.path)), pipeline.classifier
     pipeline.cut(0.0)
     last: Moment | None = None
     failure: InputError | None = None
     try:
-        if file.is_single and pipeline.has_subjects:
-            raise InputError(
-                f"{file.path} gives one picture, in which nothing moves; run it with --watch scene"
-            )
-        for read in file:
+        for moment in file:
             # As in a live run, a picture is an instant. The first stands for all before it, and
             # a picture or a short clip is all that there is to wait for.
-            span = math.inf if file.is_single else hop * (read.image is None or not last)
-            moment = Moment(read.time, read.image, read.audio, span)
+            span = math.inf if file.is_single else hop * (moment.image is None or not last)
             try:
-                with nullcontext() if pipeline.has_subjects else fitted(classifier):
-                    observation, last, failure = pipeline.observe(moment), moment, None
+                with fitted(pipeline.classifier) if is_fitted else nullcontext():
+                    observation = pipeline.observe(replace(moment, span=span))
             except NoViewError as error:  # the sensor that the chosen views need may start later
                 failure = None if last else NoViewError(f"{file.path}: {error}")
                 continue
+            last, failure = moment, None
             yield observation
     except InputError as error:
         failure = error

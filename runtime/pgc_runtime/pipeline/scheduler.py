@@ -1,22 +1,25 @@
 """Run a worker for each device, and tell the outputs of their observations and their health."""
 
 import logging
-import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import Protocol
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from pgc_runtime.capture.health import ENDED, duration
 from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.observation import Observation, Report
-from pgc_runtime.pipeline.worker import POLL, Outcome, Worker
+from pgc_runtime.pipeline.worker import Worker
 
 log = logging.getLogger(__name__)
 
 HEALTH_INTERVAL = 0.25  # seconds
+
+Outcome = TypeVar("Outcome")
 
 
 class Listener(Protocol):
@@ -37,22 +40,22 @@ class Scheduler:
         self.cameras: Sequence[LiveCamera] = ()  # replaced whole, for other threads
         self.outputs, self.is_expecting = list(outputs), False
         self.failures: list[Exception] = []  # of cameras that never came
-        self._workers = defaultdict[str, Worker](Worker)  # by device
+        self._workers = defaultdict[str, Worker](Worker)  # by device, as their threads are
+        self._threads = dict[str, ThreadPoolExecutor]()
         self._is_stopped = False
+        self._crash: Exception | None = None
         self._stalled: set[LiveCamera] = set()
         self._ended: set[LiveCamera] = set()
 
     def add(self, camera: LiveCamera) -> None:
         """Start its sensors. Safe in one other thread."""
-        worker = self._workers[camera.pipeline.classifier.device]
-        camera.capture.start(worker.news.set)
-        worker.submit(lambda: worker.cameras.append(camera))
-        worker.submit(lambda: camera.emit(camera.pipeline.latest))
+        self._threads.setdefault(device := camera.pipeline.classifier.device, ThreadPoolExecutor(1))
+        camera.capture.start(self._workers[device].news.set)
         self.cameras = (*self.cameras, camera)
 
     def submit(self, camera: LiveCamera, task: Callable[[], Outcome]) -> "Future[Outcome]":
-        """Run a task on the thread that owns the camera."""
-        return self._workers[camera.pipeline.classifier.device].submit(task)
+        """Run a task between two frames, on the thread that owns the camera."""
+        return self._threads[camera.pipeline.classifier.device].submit(task)
 
     def emit(self, observation: Observation) -> None:
         for output in self.outputs:
@@ -60,40 +63,41 @@ class Scheduler:
 
     def run(self) -> None:
         """Return after `stop`, or when all were recordings and have ended. Raise if all fail."""
-        is_over, threads = threading.Event(), dict[Worker, threading.Thread]()
-        crashes: list[BaseException] = []
-
-        def work(worker: Worker) -> None:
-            try:
-                while not is_over.is_set():
-                    worker.turn()
-            except BaseException as error:
-                crashes.append(error)
-
+        admitted = 0
         # Each step sets this limit and restores the one before, which threads would get wrong.
         with threadpool_limits(1, "blas"):
             try:
-                turn = 0
-                while not (self._is_stopped or crashes) and self._has_hope():
-                    for worker in set(self._workers.copy().values()) - threads.keys():
-                        threads[worker] = threading.Thread(target=work, args=[worker])
-                        threads[worker].start()
-                    is_over.wait(POLL)
-                    if turn % round(HEALTH_INTERVAL / POLL) == 0:
-                        self._review()
-                    turn += 1
+                while not self._is_stopped and self._has_hope():
+                    for camera in self.cameras[admitted:]:
+                        self.submit(camera, partial(self._admit, camera))
+                        admitted += 1
+                    time.sleep(HEALTH_INTERVAL)
+                    self._review()
             finally:
-                is_over.set()
-                for thread in threads.values():
-                    thread.join()
-                for worker in self._workers.copy().values():
-                    worker.close()
-        if crashes:
-            raise crashes[0]
+                self.stop()
+                wait([self.submit(camera, camera.cut) for camera in self.cameras])
+        if self._crash:
+            raise self._crash
 
     def stop(self) -> None:
         """Safe in a signal handler or another thread."""
         self._is_stopped = True
+
+    def _admit(self, camera: LiveCamera) -> None:
+        worker = self._workers[device := camera.pipeline.classifier.device]
+        worker.cameras.append(camera)
+        camera.emit(camera.pipeline.latest)
+        if len(worker.cameras) == 1:
+            self._threads[device].submit(self._turn, device)
+
+    def _turn(self, device: str) -> None:
+        """Each turn queues the next, behind the tasks that have come meanwhile."""
+        try:
+            if not self._is_stopped:
+                self._workers[device].turn()
+                self._threads[device].submit(self._turn, device)
+        except Exception as error:
+            self._crash, self._is_stopped = error, True
 
     def _has_hope(self) -> bool:
         is_expecting, failures = self.is_expecting, list(self.failures)

@@ -24,8 +24,7 @@ from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.models import Models
 from pgc_runtime.pipeline.observation import Observation, Origin
 from pgc_runtime.pipeline.saver import Saver
-from pgc_runtime.pipeline.scheduler import Scheduler
-from pgc_runtime.pipeline.worker import Outcome
+from pgc_runtime.pipeline.scheduler import Outcome, Scheduler
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from pgc_runtime.capture.moments import Moment
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import WHOLE, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.result import NOTHING, Box, Result
+from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.events import Event, EventDetector
 from pgc_runtime.pipeline.observation import Answer
 

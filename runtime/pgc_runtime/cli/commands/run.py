@@ -158,7 +158,6 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
 
     def stop(number: int) -> None:
         signals.append(number)
-        player.is_stopped = True
         player.model.patience = 0  # for a lost server
 
     with on_stop_signals(stop), player:
@@ -170,4 +169,8 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
                 failed = True
             elif (observed.events or not events_only) and wait_for_reader(lambda: bool(signals)):
                 show(observed)
+            if signals:
+                break
+        if (moment := pipeline.latest.moment) and wait_for_reader(lambda: True):
+            show(pipeline.pause(moment.time))  # the events that a signal cut short
     raise SystemExit(128 + signals[0] if signals else int(failed))
