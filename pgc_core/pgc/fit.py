@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from array_api_compat import array_namespace
+
 from pgc_core.arrays import TINY, Array
 from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.options import PgcOptions
@@ -39,6 +41,13 @@ class Fit:
     conflict: Array  # that a sensor reports something else
     correction: Array  # that the corrected logits are better than the frozen ones
     trust: Array  # that there is more than one class
+
+    def __setattr__(self, name: str, value: Array) -> None:
+        """Keep each dtype. In NumPy 1, a 0-d float32 and a Python number make a float64."""
+        earlier = vars(self).get(name, value)
+        if value.dtype != earlier.dtype:
+            value = array_namespace(earlier).asarray(value, dtype=earlier.dtype)
+        vars(self)[name] = value
 
     @classmethod
     def empty(cls, heads: Heads, rank: int, is_taught: bool) -> "Fit":

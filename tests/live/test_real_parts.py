@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import signal
 import socket
@@ -138,9 +139,13 @@ def test_a_gstreamer_camera_with_the_systems_opencv(demo_bundle, tmp_path):
     if subprocess.run([system, "-c", probe], capture_output=True).returncode:
         unavailable("needs the system's OpenCV with GStreamer; see .ci/run")
     subprocess.run([system, "-m", "venv", "--system-site-packages", tmp_path], check=True)
-    wanted = [f"{Path(__file__).parents[2]}[cpu]", "numpy<2"]
+    checkout, lock = Path(__file__).parents[2], tmp_path / "lock.txt"
+    locked = (checkout / "requirements.lock").read_text()
+    lock.write_text(re.sub(r"(?m)^numpy==.*", "numpy<2", locked))
     subprocess.run(
-        [tmp_path / "bin/pip", "install", "--quiet", "--no-compile", *wanted], check=True
+        [tmp_path / "bin/pip", "install", "--quiet", "--no-compile", f"{checkout}[cpu]"],
+        env=os.environ | dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"], str(lock)),
+        check=True,
     )
     pipeline = (
         "videotestsrc is-live=true num-buffers=45 ! videoconvert ! video/x-raw,format=BGR ! appsink"
