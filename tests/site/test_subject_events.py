@@ -90,6 +90,7 @@ def test_zones_select_at_no_cost_and_an_ignored_one_saves_its_looks(colours, sit
         model, runs = Model(colours, threads=1), Counter()
         model.engine.run = lambda x, y, run=model.engine.run: runs.update([x.name]) or run(x, y)
         pipeline = Pipeline(config, "", lambda zone: open_classifier(model, config, zone, None))
+        pipeline.measure(next(read_moments(pair, None)))
         seen = [pipeline.observe(x) for x in read_moments(pair, None, 0.2)]
         events = [(x.zone.name, y.label) for z in seen for x, y in z.events if y.event == "start"]
         return sorted(events), runs["image_tower"]
