@@ -37,9 +37,9 @@ def share_within(box: Box, other: Box) -> float:
 
 
 def padded(box: Box, share: float) -> Box:
-    """Add this share of a box's longer side all round."""
-    pad = share * max(box[2:])
-    return box[0] - pad, box[1] - pad, box[2] + 2 * pad, box[3] + 2 * pad
+    """Add this share of a box's width to each side, and of its height above and below."""
+    x, y = share * box[2], share * box[3]
+    return box[0] - x, box[1] - y, box[2] + 2 * x, box[3] + 2 * y
 
 
 def slices(box: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:

@@ -8,7 +8,7 @@ import numpy as np
 from pgc_runtime.inference.result import Box
 from pgc_runtime.inference.subjects.boxes import slices
 from pgc_runtime.inference.subjects.motion import Background
-from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, follow
+from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, follow, held_boxes
 from pgc_runtime.sensors.picture import Picture
 
 MARGIN = 0.08  # around a subject, as a share of its longer side
@@ -44,7 +44,7 @@ def moving_crops(moments: Iterable[tuple[float, Picture]]) -> Iterator[Crop]:
             background, tracks = Background(picture), []
         else:
             seconds = min(time - last, LONGEST_STEP)
-            boxes = background.step(picture, seconds, [x.box for x in tracks if x.is_held])
+            boxes = background.step(picture, seconds, held_boxes(tracks, seconds))
             tracks = follow(tracks, boxes, seconds)
             for box in (x.box for x in tracks if x.is_seen):
                 yield Crop(time, box, cut(picture, box), cut(background.picture, box))

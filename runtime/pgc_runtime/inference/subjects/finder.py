@@ -21,7 +21,7 @@ from pgc_runtime.inference.subjects.crops import GREY, cut
 from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
 from pgc_runtime.inference.subjects.motion import MEMORY, Background
 from pgc_runtime.inference.subjects.scores import Scorer
-from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, SETTLED, Track, follow
+from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, SETTLED, Track, follow, held_boxes
 from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
 from pgc_runtime.sensors.inputs import PICTURE
 from pgc_runtime.sensors.picture import Picture
@@ -77,7 +77,7 @@ class Finder:
         wanted = {
             x: evidence
             for x, evidence in self._tracks.items()
-            if (x.is_seen or not (is_given or x.is_leaving)) and is_wanted(viewport.outward(x.box))
+            if (x.is_seen or not (is_given or x.is_at_edge)) and is_wanted(viewport.outward(x.box))
         }
         self._look(picture, self._due(picture, wanted, seconds, is_given), is_given)
         return self._result(viewport, wanted)
@@ -123,7 +123,7 @@ class Finder:
     def _moving(self, picture: Picture, seconds: float) -> list[Box]:
         self._background = self._background or Background(picture)
         self._waste *= math.exp(-seconds / (2 * MEMORY))
-        return self._background.step(picture, seconds, [x.box for x in self._tracks if x.is_held])
+        return self._background.step(picture, seconds, held_boxes(self._tracks, seconds))
 
     def _standing_out(self, picture: Picture) -> list[Box]:
         """Return the boxes in a picture of this camera's, or none for any other."""
@@ -138,8 +138,11 @@ class Finder:
             if not (is_given or self._is_clear(track)):
                 continue
             if not evidence.looks:
-                wait = SOON if track.has_travelled else SETTLED * (1 + self._waste)
-                if is_given or track.age + seconds >= wait:
+                has_settled = track.still + seconds >= SETTLED * (1 + self._waste)
+                is_steady = (
+                    track.steady + seconds >= min(SOON * (1 + self._waste / 4), SETTLED) - 0.05
+                )
+                if is_given or (track.has_travelled and is_steady) or has_settled:
                     due.append(track)
             elif evidence.is_due(track):
                 last = evidence.looks[-1]
@@ -155,17 +158,20 @@ class Finder:
         return {x: tracks[x] for x in due[: max(MOST_LOOKS, new)]}
 
     def _is_clear(self, track: Track) -> bool:
-        """Tell whether a track has a box of its own, which is no stray part of a larger subject."""
-        pixels = max(track.box[2] * self._shape[1], track.box[3] * self._shape[0])
-        is_part = not track.is_named and any(
-            x.is_named and area(x.box) > 2 * area(track.box) and iou(padded(x.box, 0.1), track.box)
-            for x in self._tracks
+        """Tell whether a track is in view, large enough, and no stray part of a passing subject."""
+        is_part = any(
+            x.still < SETTLED and area(x.box) > 2 * area(track.box) for x in self._beside(track)
         )
-        return (
-            track.is_seen
-            and not (track.hidden or is_part)
-            and (pixels >= FEWEST_PIXELS or track.is_named)
-        )
+        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS
+        return track.is_seen and is_large and not is_part
+
+    def _beside(self, track: Track) -> list[Track]:
+        """Return the named tracks that touch one with no name yet."""
+        others = () if track.is_named else self._tracks
+        return [x for x in others if x.is_named and iou(padded(x.box, 0.1), track.box)]
+
+    def _pixels(self, box: Box) -> float:
+        return max(box[2] * self._shape[1], box[3] * self._shape[0])
 
     def _look(self, picture: Picture, tracks: Tracks, is_given: bool) -> None:
         """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
@@ -184,8 +190,15 @@ class Finder:
                 behind[track] = rows
                 self._places.append(Look(track.box, thumbnail(crop), rows, rows))
         for (track, evidence), crop, rows in zip(tracks.items(), crops, features, strict=False):
-            is_poor = not (is_given or track.has_travelled) or (not is_given and track.is_leaving)
-            evidence.add(Look(track.box, thumbnail(crop), rows, behind[track], is_poor), track.age)
+            look = Look(track.box, thumbnail(crop), rows, behind[track])
+            if track.age and not is_given:
+                look = replace(
+                    look,
+                    is_poor=track.is_at_edge or not track.has_travelled,
+                    is_small=self._pixels(track.box) < 2 * FEWEST_PIXELS,
+                    others={x.label for x in self._beside(track)},
+                )
+            evidence.add(look, track.age)
             track.label = evidence.label
             self._waste += evidence.was_fruitless
 

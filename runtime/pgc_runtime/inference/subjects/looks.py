@@ -1,6 +1,7 @@
 """What the model made of a track's crops, and when it is worth showing it another."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,8 @@ class Look:
     features: Floats  # (width,)
     background: Floats  # (width,), of the same part of the background
     is_poor: bool = False  # a repeat, or of something cut by the edge or that never travelled
+    is_small: bool = False  # so that one look, however sure, is not enough
+    others: Collection[str] = ()  # the labels of the subjects beside it, which the crop may show
 
 
 def thumbnail(crop: Picture) -> Floats:
@@ -101,8 +104,11 @@ class Evidence:
     def is_due(self, track: Track) -> bool:
         """Tell whether a track that has had a look needs another."""
         wait, last = self._wait, self.looks[-1].box
-        if not self.is_sure and area(track.box) > 2 * area(last):
-            wait = SOON  # it has come further into view
+        has_jumped = track.jumped > self._age
+        if not self.is_sure and (has_jumped or area(track.box) > 2 * area(last)):
+            wait = SOON if track.steady >= SOON else wait  # it may be clearer now
+        elif has_jumped and not track.is_at_edge:
+            wait = min(wait, SETTLED)
         elif track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
             wait = min(wait, 2 * SETTLED)  # what came to rest may be only something left behind
         return track.age - self._age >= wait - 1e-6
@@ -112,7 +118,13 @@ class Evidence:
         named = chances[:-1].clip(1e-6, 1 - 1e-6)
         handicap = np.where(self._odds >= SURE, -DOUBT, DOUBT * look.is_poor)
         step = np.maximum(np.log(named / (1 - named)) - handicap, WORST_LOOK)
-        self._odds = (self._odds + step).clip(START, SUREST)
+        step = np.minimum(step, SURE - START - DOUBT if look.is_small else np.inf)
+        for index in map(self._scorer.labels.index, set(look.others) & set(self._scorer.labels)):
+            step[index] = min(step[index], 0)
+        odds = (self._odds + step).clip(START, SUREST)
+        if self._odds.max(initial=0) > 0 and odds[holder := self._odds.argmax()] > 0:
+            odds = np.where(np.arange(len(odds)) == holder, odds, odds.clip(START, 0))
+        self._odds = odds  # a label must fall before another takes its place
         # The best label has the probability of its odds, and the rest share what is left.
         mean, best = np.mean(self._each, axis=0, dtype=float) + 1e-9, -1
         if self._odds.max(initial=0) > 0:

@@ -22,10 +22,15 @@ FAINTEST = 6.0  # and in levels, of 255
 MEMORY = 5.0  # seconds in which the background takes in a change
 UPHEAVAL = 0.5  # the share of the picture whose change starts the background again
 OWN_OUTLINE = 0.35  # the least share of an outline that is in the picture, and not the background
-SAME_TEXTURE = 0.6
+SAME_TEXTURE = 0.6  # the correlation with the background above which only the light has changed
+LARGEST_JOLT = 0.1  # of the camera, as a share of the picture's width
+NEIGHBOURHOOD = (11, 11)  # in pixels of the small picture
+LARGEST_GAIN = 3.0  # of a neighbourhood's contrast, by light alone
+GHOST_HASTE = 4  # how many times over a ghost fades sooner
 
 Levels = NDArray[np.float32]  # (height, width, 3), or (height, width)
 Mask = NDArray[np.uint8]  # (height, width), of 0 and 1
+Points = NDArray[np.intp]  # (n, 2), of columns and rows
 
 
 @cache
@@ -40,7 +45,6 @@ class Background:
 
     def __init__(self, picture: Picture) -> None:
         self.picture = picture.copy()
-        self.restarts = 0
         self._mean = _small(picture)
         self._deviation = np.zeros(self._mean.shape[:2], np.float32)
         self._age = np.zeros_like(self._deviation)  # seconds for which a pixel has stood out
@@ -51,27 +55,33 @@ class Background:
 
         `seconds` have passed since the last picture. What lies in a `held` box never fades.
         """
-        cv2, small = opencv(), _small(picture)
-        free = _outside(held, self._age.shape)
+        small, free = _small(picture), _outside(held, self._age.shape)
         least = max(CONTRAST * float(small[::4, ::4].mean()), FAINTEST)
         change = _distance(small, self._mean)
-        if change[::4, ::4].mean() > least / 8:
-            is_upheaval = _share(change > least, free) > UPHEAVAL
-            self._steady(small, picture, change)
+        if is_stirred := change[::4, ::4].mean() > least / 8:
+            is_upheaval = ((change > least) & free).mean() > UPHEAVAL
+            self._steady(small, picture)
             self._relight(small, free)
+            if is_upheaval:
+                self._shade(small, free & (_distance(small, self._mean) < 4 * least))
+                if ((_distance(small, self._mean) > least) & free).mean() > UPHEAVAL / 2:
+                    self._restart(small, picture, free)
             change = _distance(small, self._mean)
-            if is_upheaval and _share(change > least, free) > UPHEAVAL / 2:
-                self._take(small, picture, free)
-                self.restarts += 1
-                change *= 1 - free
-        limit = np.maximum(DEVIATIONS * self._deviation, max(least, DEVIATIONS * _noise(change)))
-        mask = self._foreground(small, change, limit)
-        boxes, ghosts = self._boxes(small, mask)
+        noise = float(np.quantile(change[::8, ::8], 0.25))
+        usual = np.maximum(opencv().dilate(self._deviation, None), noise)
+        limit = np.maximum(DEVIATIONS * usual, least)
+        mask, change = self._foreground(small, change, limit)
+        boxes, ghosts = self._boxes(small, mask, free)
 
-        self._age = (self._age + seconds * (1 + 4 * ghosts)) * (mask & free)
-        if (stale := self._age > MEMORY).any():
-            self._take(small, picture, cv2.dilate(stale.view(np.uint8), None, iterations=3) & free)
-        rate, calm = -math.expm1(-seconds / MEMORY), free & _outside(boxes, free.shape)
+        cv2, calm = opencv(), free & _outside(boxes, free.shape)
+        if is_stirred:
+            self._shade(small, calm & (1 - mask))
+        self._age = (self._age + np.float32(seconds) * (1 + GHOST_HASTE * ghosts)) * (mask & free)
+        if (is_stale := self._age > MEMORY).any():
+            stale = cv2.dilate(is_stale.view(np.uint8), None, iterations=3) & free
+            cv2.copyTo(small, stale, self._mean)
+            self._copy(picture, stale)
+        rate = -math.expm1(-seconds / MEMORY)
         cv2.accumulateWeighted(small, self._mean, rate, calm)
         cv2.accumulateWeighted(np.minimum(change, limit), self._deviation, rate, free)
         self._since_copy += seconds
@@ -80,22 +90,22 @@ class Background:
             self._copy(picture, calm & (change < limit))
         return boxes
 
-    def _steady(self, small: Levels, picture: Picture, change: Levels) -> None:
+    def _steady(self, small: Levels, picture: Picture) -> None:
         """Move the background with a camera that shakes."""
-        cv2 = opencv()
-        if min(change.shape) < 16:
+        cv2, shape = opencv(), self._age.shape
+        if min(shape) < 16:
             return
-        greys = [cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (self._mean, small)]
-        window = cv2.createHanningWindow(change.shape[::-1], cv2.CV_32F)
-        shift = np.round(cv2.phaseCorrelate(*greys, window)[0])
-        if not (np.isfinite(shift).all() and shift.any()):
+        greys = (cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (self._mean, small))
+        before, now = (x - cv2.blur(x, (9, 9)) for x in greys)
+        window = cv2.createHanningWindow(shape[::-1], cv2.CV_32F)
+        shift = np.round(cv2.phaseCorrelate(before * window, now * window)[0])
+        if not 0 < np.hypot(*shift) < LARGEST_JOLT * shape[1]:
             return
-        moved = _shifted(self._mean, shift, small)
-        after = _distance(small, moved)
-        if (after < change)[::4, ::4].sum() < 1.5 * (after > change)[::4, ::4].sum():
-            return  # it is a subject that moved
-        self._mean, self._deviation = moved, _shifted(self._deviation, shift, self._deviation)
-        self.picture = _shifted(self.picture, shift * len(picture) / len(small), picture)
+        gains = np.abs(now - before) - np.abs(now - _shifted(before, shift, before))
+        if np.count_nonzero(gains > 1) > 2 * np.count_nonzero(gains < -1):  # or a subject moved
+            self._mean = _shifted(self._mean, shift, small)
+            self._deviation = _shifted(self._deviation, shift, self._deviation)
+            self.picture = _shifted(self.picture, shift * len(picture) / len(small), picture)
 
     def _relight(self, small: Levels, free: Mask) -> None:
         """Give the background the picture's exposure and colour, by least absolute deviations."""
@@ -114,43 +124,70 @@ class Background:
             self._mean = opencv().transform(self._mean, matrix).clip(0, 255)
             self.picture = opencv().transform(self.picture, matrix)
 
-    def _foreground(self, small: Levels, change: Levels, limit: Levels) -> Mask:
-        """Keep the changes near a new edge. Light alone scales its surroundings smoothly."""
-        cv2 = opencv()
-        mask: Mask = cv2.morphologyEx((change > limit).view(np.uint8), cv2.MORPH_OPEN, None)
-        if not mask.any():
-            return mask
-        now, before = (cv2.blur(x, (15, 15)) for x in (small, self._mean))
-        scaled = _distance(small, self._mean * (now + FAINTEST) / (before + FAINTEST))
-        shifted = _distance(small - now, self._mean - before)
-        edges = (np.minimum(scaled, shifted) > limit / 2).view(np.uint8) & mask
-        return mask & cv2.dilate(edges, None, iterations=3)
+    def _shade(self, small: Levels, where: Mask) -> None:
+        """Give the background the picture's broad light and shade, as seen `where`."""
+        cv2, weights = opencv(), where[::4, ::4, None]
+        now, before = (
+            cv2.GaussianBlur(x[::4, ::4] * weights, (0, 0), 6) + 1 for x in (small, self._mean)
+        )
+        self._mean *= cv2.resize(now / before, where.shape[::-1])
 
-    def _boxes(self, small: Levels, mask: Mask) -> tuple[list[Box], Mask]:
-        """Return the subjects' boxes, and the mask of ghosts: places that something has left."""
+    def _restart(self, small: Levels, picture: Picture, free: Mask) -> None:
+        """Take the picture as the background, with no seam around what is held."""
+        cv2 = opencv()
+        shares = cv2.blur(cv2.erode(free, None, iterations=7).astype(np.float32), (15, 15))
+        self._mean += shares[..., None] * (small - self._mean)
+        self._copy(picture, free)
+
+    def _foreground(self, small: Levels, change: Levels, limit: Levels) -> tuple[Mask, Levels]:
+        """Return the changed pixels near a new edge, and the change that light does not explain.
+
+        Light gives each small neighbourhood one gain and one offset, which a regression finds.
+        """
+        cv2 = opencv()
+        mask = cv2.morphologyEx((change > limit).view(np.uint8), cv2.MORPH_OPEN, None)
+        if not mask.any():
+            return mask, change
+        now, before = (x - cv2.blur(x, NEIGHBOURHOOD) for x in (small, self._mean))
+        y, x = (cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in (now, before))
+        covariance, variance = (cv2.blur(x * z, NEIGHBOURHOOD) + FAINTEST for z in (y, x))
+        gain = (covariance / variance).clip(1 / LARGEST_GAIN, LARGEST_GAIN)
+        unexplained = 2 * _distance(now, before * cv2.merge([gain] * 3))  # an edge's two sides
+        edges = (unexplained > limit).view(np.uint8) & mask
+        return mask & cv2.dilate(edges, None, iterations=3), np.minimum(change, unexplained)
+
+    def _boxes(self, small: Levels, mask: Mask, free: Mask) -> tuple[list[Box], Mask]:
+        """Return the subjects' boxes, and the mask of ghosts: changes that are no new thing."""
+        closed = opencv().morphologyEx(mask, opencv().MORPH_CLOSE, None, iterations=3)
+        boxes, ghosts = self._sift(small, closed, 1)
+        held, _ = self._sift(small, ghosts & (1 - free), 2)  # which get the benefit of the doubt
+        return sorted(boxes + held, key=area, reverse=True)[:MOST_BOXES], ghosts
+
+    def _sift(self, small: Levels, mask: Mask, leniency: float) -> tuple[list[Box], Mask]:
         cv2, (height, width) = opencv(), mask.shape
-        closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, None, iterations=3)
-        contours = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+        contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
         boxes, ghosts = [], np.zeros_like(mask)
         for contour in (x for x in contours if cv2.contourArea(x) >= SMALLEST * mask.size):
-            now, before = (_gradients(x, contour[:, 0]) for x in (small, self._mean))
             x, y, across, down = cv2.boundingRect(contour)
-            inside = np.argwhere(closed[y : y + down, x : x + across])[::3, ::-1] + [x, y]
-            a, b = (_gradients(x, inside) for x in (small, self._mean))
-            is_same = (a * b).sum() > SAME_TEXTURE * np.sqrt((a * a).sum() * (b * b).sum())
+            inside = np.argwhere(mask[y : y + down, x : x + across])[::3, ::-1] + [x, y]
             if (
-                not is_same
-                and (now * (now - before)).sum() > OWN_OUTLINE * np.square(now - before).sum()
+                leniency * self._own_outline(small, contour[:, 0]) > OWN_OUTLINE
+                and leniency * (1 - self._likeness(small, inside)) > 1 - SAME_TEXTURE
             ):
                 boxes.append((x / width, y / height, across / width, down / height))
             else:
                 cv2.drawContours(ghosts, [contour], 0, 1, cv2.FILLED)
-        self.debug = mask, ghosts
-        return sorted(boxes, key=area, reverse=True)[:MOST_BOXES], ghosts
+        return boxes, ghosts & mask
 
-    def _take(self, small: Levels, picture: Picture, where: Mask) -> None:
-        opencv().copyTo(small, where, self._mean)
-        self._copy(picture, where)
+    def _own_outline(self, small: Levels, points: Points) -> float:
+        """Return 1 where an outline is only in the picture, and 0 where something has left it."""
+        now, before = (_gradients(x, points) for x in (small, self._mean))
+        return float((now * (now - before)).sum() / (np.square(now - before).sum() + 1))
+
+    def _likeness(self, small: Levels, points: Points) -> float:
+        """Return the correlation of two textures, which is near 1 under a shadow or a lamp."""
+        now, before = (_gradients(x, points) for x in (small, self._mean))
+        return float((now * before).sum() / (np.linalg.norm(now) * np.linalg.norm(before) + 1))
 
     def _copy(self, picture: Picture, where: Mask) -> None:
         cv2 = opencv()
@@ -176,14 +213,6 @@ def _distance(a: Levels, b: Levels) -> Levels:
     return cv2.max(cv2.max(red, green), blue)
 
 
-def _noise(change: Levels) -> float:
-    return float(np.quantile(change[::8, ::8], 0.25))
-
-
-def _share(is_set: NDArray[np.bool_], where: Mask) -> float:
-    return np.count_nonzero(is_set & where) / where.size
-
-
 def _outside(boxes: Sequence[Box], shape: tuple[int, ...]) -> Mask:
     mask = np.ones(shape, np.uint8)
     for box in boxes:
@@ -197,8 +226,8 @@ def _shifted(array: NDArray[Any], shift: NDArray[Any], border: NDArray[Any]) -> 
     return cv2.warpAffine(array, matrix, size, border.copy(), cv2.INTER_NEAREST, keep)
 
 
-def _gradients(levels: Levels, points: NDArray[Any]) -> Levels:
-    """Map (n, 2) columns and rows to (2, n, 3) differences across and down."""
+def _gradients(levels: Levels, points: Points) -> Levels:
+    """Return the (2, n, 3) differences across and down, at n points."""
     (x, y), (height, width) = points.T, levels.shape[:2]
     across = levels[y, np.minimum(x + 2, width - 1)] - levels[y, np.maximum(x - 2, 0)]
     down = levels[np.minimum(y + 2, height - 1), x] - levels[np.maximum(y - 2, 0), x]

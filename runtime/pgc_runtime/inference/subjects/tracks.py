@@ -1,7 +1,7 @@
 """Follow boxes from one frame to the next, through gaps, splits and meetings."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -41,6 +41,8 @@ class Track:
     age: float = 0.0
     lost: float = 0.0  # since it last had a box
     hidden: float = 0.0  # since it last had a box to itself
+    steady: float = 0.0  # since its box last came as a surprise, as raindrops' boxes do
+    jumped: float = 0.0  # its age when it may last have passed to something else
     still: float = 0.0  # since it last moved
 
     def __post_init__(self) -> None:
@@ -51,13 +53,8 @@ class Track:
         return self.label != NOTHING
 
     @property
-    def is_held(self) -> bool:
-        """Whether it is kept out of the background."""
-        return self.is_named or (self.has_travelled and self.still < SETTLED)
-
-    @property
-    def is_leaving(self) -> bool:
-        """Whether its course takes it over the edge of the picture."""
+    def is_at_edge(self) -> bool:
+        """Whether it is, or by its course should be, partly out of the picture."""
         return share_within(padded(self.expected(0), 0.05), WHOLE) < 1 - 1e-6
 
     def expected(self, seconds: float) -> Box:
@@ -65,15 +62,26 @@ class Track:
         return left + self.velocity[0] * ahead, top + self.velocity[1] * ahead, width, height
 
     def move(self, box: Box, seconds: float) -> None:
+        is_foreseen = iou(self.expected(seconds), box) > SAME_PLACE / 2
+        is_foreseen |= self.is_at_edge and share_within(self.box, box) > SAME_PLACE
+        self.steady = self.steady + seconds if is_foreseen and not self.lost else 0.0
+        if not (self.steady and 0.5 < area(box) / area(self.box) < 2):
+            self.jumped = self.age
         (x, y), (u, v) = _displacement(self.box, box), self.velocity
         if elapsed := self.lost + seconds:
             share = min(elapsed / min(self.age, COAST / 2), 1)
             self.velocity = u + share * (x / elapsed - u), v + share * (y / elapsed - v)
         self._way = self._way[0] + x, self._way[1] + y
-        self.has_travelled |= math.hypot(*self._way) > TRAVEL * math.sqrt(area(box))
+        self.has_travelled |= math.hypot(*self._way) > TRAVEL * math.sqrt(area(box)) + 2 * EDGE
         self.box, self.lost, self.still = box, 0.0, self.still + seconds
         if iou(box, self._rest) < SAME_PLACE:
             self._rest, self.still = box, 0.0
+
+
+def held_boxes(tracks: Iterable[Track], seconds: float) -> list[Box]:
+    """Return what is to be kept out of the background in a frame, `seconds` after the last."""
+    held = (x for x in tracks if x.is_named or (x.has_travelled and x.still < SETTLED))
+    return [union([x.box, x.expected(seconds)]) for x in held]
 
 
 def follow(
@@ -116,9 +124,17 @@ def _cost(track: Track, expected: Box, box: Box, seconds: float) -> float:
     overlap = max(iou(expected, box), iou(track.box, box))
     lengths = math.dist(centre(expected), centre(box)) / max(*expected[2:], *box[2:])
     growth = abs(math.log(area(box) / area(expected)))
-    if not overlap and (lengths > 0.5 + SPEED * seconds or growth > math.log(4)):
+    if area(box) < area(expected) / 8:
+        return math.inf  # a scrap of what has gone
+    if not overlap and (
+        track.is_named
+        and track.is_at_edge
+        and track.has_travelled
+        or lengths > 0.5 + SPEED * seconds
+        or growth > math.log(4)
+    ):
         return math.inf
-    return lengths + growth / 4 - overlap - track.is_named / 2
+    return lengths + growth / 2 - overlap - track.is_named / 2
 
 
 def _gather_parts(
@@ -136,25 +152,35 @@ def _gather_parts(
 def _share_boxes(matched: dict[Track, Box], expected: dict[Track, Box]) -> dict[Track, Box]:
     """Where named tracks meet in one box, each keeps its size. Return those left without one."""
     hidden, whole = {}, dict(matched)
+    for track, box in whole.items():
+        is_joined = share_within(track.box, box) > 0.9 and iou(track.box, box) < 0.75
+        if track.is_named and track.still >= SETTLED and is_joined:
+            matched[track] = track.box  # something passes it, and must not carry it off
     for track in (x for x in expected if x.is_named and x not in matched):
-        for other, box in whole.items():
-            if share_within(expected[track], box) > SAME_PLACE:
-                is_twin = other.label == track.label and track.hidden > 2 * COAST
-                if not (
-                    is_twin
-                    and iou(union([expected[track], expected[other]]), expected[other]) > SAME_PLACE
-                ):
-                    hidden[track] = _placed(expected[track], box)
-                    if other.is_named and iou(expected[other], box) < SAME_PLACE:
-                        matched[other] = _placed(expected[other], box)
-                break
+        other = max(whole, key=lambda x: share_within(expected[track], whole[x]), default=None)
+        if other is None or share_within(expected[track], box := whole[other]) < SAME_PLACE:
+            continue
+        if other.is_named and matched[other] is box and iou(expected[other], box) < SAME_PLACE:
+            matched[other] = _placed(expected[other], box, expected[track])
+        place = _placed(expected[track], box, matched[other])
+        is_twin = other.label == track.label and share_within(place, matched[other]) > SAME_PLACE
+        if not (is_twin and track.hidden > 2 * COAST):  # or else they were two parts of one
+            hidden[track] = place
     return hidden
 
 
-def _placed(box: Box, within: Box) -> Box:
-    width, height = min(box[2], within[2]), min(box[3], within[3])
-    left = min(max(box[0], within[0]), within[0] + within[2] - width)
-    top = min(max(box[1], within[1]), within[1] + within[3] - height)
+def _placed(box: Box, within: Box, other: Box) -> Box:
+    """Move a box into one that it shares with another, and up to a side that the other leaves."""
+
+    def along(axis: int) -> tuple[float, float]:
+        size = min(box[axis + 2], within[axis + 2])
+        low, high = within[axis], within[axis] + within[axis + 2]
+        before, after = other[axis] - low, high - other[axis] - other[axis + 2]
+        if max(before, after) > size / 4 > min(before, after):
+            return low if before > after else high - size, size
+        return min(max(box[axis], low), high - size), size
+
+    (left, width), (top, height) = along(0), along(1)
     return left, top, width, height
 
 
