@@ -32,6 +32,10 @@ class ServerLostError(DeviceError):
     """An inference server is away, stalled or holds another model. A later call may succeed."""
 
 
+class ParityError(PgcError):
+    """An export or an engine does not reproduce the reference."""
+
+
 def is_jetson() -> bool:
     """A container has the host's kernel, but not always its release file."""
     return JETSON_RELEASE.exists() or "tegra" in platform.release()

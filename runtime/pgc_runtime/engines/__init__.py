@@ -1,6 +1,6 @@
 """The contract that every engine keeps, and the engines by device name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from pgc_core import InputError
@@ -61,6 +61,7 @@ def open_engine(
     threads: int | None = None,
     batch: int = 1,
     callers: int = 1,
+    verify: Callable[[Bundle, Engine], object] | None = None,
 ) -> Engine:
     """Load a bundle's graphs on a device, by default its target. See `Options`."""
     target = bundle.manifest.target
@@ -79,4 +80,4 @@ def open_engine(
         raise InputError(f"threads is {threads}; give 1 or more")
     if batch < 1:
         raise InputError(f"batch is {batch}; give 1 or more")
-    return kind.open(bundle, Options(address, threads, batch, callers))
+    return kind.open(bundle, Options(address, threads, batch, callers, verify))

@@ -1,6 +1,10 @@
 """What an engine is opened with, besides its bundle."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from pgc_runtime.bundle.files import Bundle
 
 
 @dataclass(frozen=True)
@@ -9,3 +13,5 @@ class Options:
     threads: int | None = None  # for one run of a graph; by default every core
     batch: int = 1  # frames to take at once, for an engine that gains from it
     callers: int = 1  # threads that will run graphs side by side
+    # For an engine whose model can change under it, to check each new connection's parity.
+    verify: Callable[[Bundle, Any], object] | None = None

@@ -30,7 +30,7 @@ from pgc_runtime.evaluation.corruptions import Corruption, WatchedCorruption
 from pgc_runtime.evaluation.features import Extractor, Frame
 from pgc_runtime.evaluation.orders import Indices, arrange
 from pgc_runtime.inference.calibration import fresh_calibrator
-from pgc_runtime.inference.parity import verify_once
+from pgc_runtime.inference.parity import verify, verify_once
 from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media
 from pgc_runtime.media.labelled import Clip, labels_of, paired, read_clips
@@ -178,7 +178,7 @@ def _extract(
     quiet_clips = paired(find_media(settings.background)) if settings.background else []
     # One clip a thread keeps the cores busier than one graph on all of them.
     workers = settings.threads or usable_cores()
-    engine = open_engine(bundle, settings.device, threads=1, callers=workers)
+    engine = open_engine(bundle, settings.device, threads=1, callers=workers, verify=verify)
     verify_once(bundle, engine)
     damage = WatchedCorruption(*astuple(settings.corruption))
     extract = Extractor(bundle, engine, workers, damage, settings.seed)

@@ -13,7 +13,7 @@ from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
 from pgc_runtime.inference.launcher import Resident
-from pgc_runtime.inference.parity import verify_once
+from pgc_runtime.inference.parity import verify, verify_once
 from pgc_runtime.inference.reuse import Reuse
 
 
@@ -45,7 +45,7 @@ class Model:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         manifest = self.bundle.manifest
         self.network, self.device = manifest.network, device or manifest.target
-        self.engine = open_engine(self.bundle, device, threads, batch)
+        self.engine = open_engine(self.bundle, device, threads, batch, verify=verify)
         if patience is not None:
             self.patience = patience
         verify_once(self.bundle, self.engine)

@@ -11,7 +11,6 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
-from pgc_core import PgcError
 from pgc_core.head import Head
 from pgc_runtime.bundle.cache import cache_folder, digest
 from pgc_runtime.bundle.files import Bundle
@@ -20,6 +19,7 @@ from pgc_runtime.bundle.schema import manifest_json
 from pgc_runtime.engines import Engine
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.extras import DeviceError
+from pgc_runtime.extras import ParityError as ParityError
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.gpu_encoder import GpuEncoder
@@ -38,10 +38,6 @@ TOLERANCES = {
     "fp16": {"lowest cosine": 0.999, "same label on samples": 0.99},
     "int8": {"lowest cosine": 0.98, "mean cosine on samples": 0.99, "same label on samples": 0.95},
 }
-
-
-class ParityError(PgcError):
-    """An export or an engine does not reproduce the reference."""
 
 
 @dataclass(frozen=True)

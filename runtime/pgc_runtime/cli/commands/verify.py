@@ -68,5 +68,5 @@ def _load_and_verify(folder: Path, device: str | None, rebuild: bool) -> None:
     if rebuild:
         for graph in bundle.graph_paths().values():
             forget_plans(graph)
-    figures = parity.verify(bundle, open_engine(bundle, device))
+    figures = parity.verify(bundle, open_engine(bundle, device, verify=parity.verify))
     click.echo(parity.describe(figures, bundle.manifest))

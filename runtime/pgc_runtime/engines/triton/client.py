@@ -16,7 +16,7 @@ from pgc_runtime.bundle.manifest import Graph, Manifest
 from pgc_runtime.engines.options import Options
 from pgc_runtime.engines.triton import layout
 from pgc_runtime.engines.triton.connection import Connection, Server
-from pgc_runtime.extras import ServerLostError
+from pgc_runtime.extras import ParityError, ServerLostError
 from pgc_runtime.sensors.sound import Floats
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,8 @@ class TritonEngine(Requests):
 
     def __init__(self, bundle: Bundle, options: Options) -> None:
         server = Server.at(options.address)
-        self._link = _Link(bundle, server)
+        assert options.verify, "a server's answers are used only once they have passed parity"
+        self._link = _Link(bundle, server, options.verify)
         weakref.finalize(self, self._link.drop)
         self._link.connection()  # a wrong address is told at once, with no patience
         super().__init__(bundle.manifest, server, self._patiently)
@@ -132,8 +133,8 @@ class TritonEngine(Requests):
 class _Link:
     """Hands out only connections that have passed parity."""
 
-    def __init__(self, bundle: Bundle, server: Server) -> None:
-        self._bundle, self.server = bundle, server
+    def __init__(self, bundle: Bundle, server: Server, verify: Callable[..., object]) -> None:
+        self._bundle, self.server, self._verify = bundle, server, verify
         self._lock = threading.Lock()
         self._current: Connection | None = None
         self._failure: tuple[float, str] = (0.0, "")  # of the last try to connect: when, and why
@@ -157,12 +158,10 @@ class _Link:
             self._current.drop()
 
     def _checked(self, connection: Connection) -> Connection:
-        from pgc_runtime.inference import parity  # which imports the engines
-
         engine = Requests(self._bundle.manifest, self.server, connection.infer)
         try:
-            parity.verify(self._bundle, engine)
-        except parity.ParityError as miss:
+            self._verify(self._bundle, engine)
+        except ParityError as miss:
             raise ServerLostError(
                 f"{self.server} gives other answers than this bundle "
                 f"({str(miss).partition(';')[0]}); write its repository again with "

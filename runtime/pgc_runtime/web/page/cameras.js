@@ -82,7 +82,7 @@ function showCard(card, own) {
   if (lead.picture) reconcile($(".subject-boxes", card), [...found.values()], x => x.id, () => element("div", "", element("span")),
     (box, { label, score, box: shares }) => {
       place(box, shares);
-      box.className = `subject ${label === NOTHING ? "unnamed" : ""}`;
+      box.className = `subject ${label === NOTHING ? "unnamed" : shares[1] < 0.1 ? "high" : ""}`;
       box.firstChild.textContent = label === NOTHING ? "" : `${label} ${percent(score)}`;
     });
   reconcile($(".feeds", card), own, feed => feed.key, makeRow, (row, feed) => showRow(row, feed, own.length === 1));
