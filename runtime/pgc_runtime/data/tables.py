@@ -18,6 +18,13 @@ Content = TypeVar("Content")
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20  # that may stand above the header
 LINE = re.compile(r".*\n|.+")
+# Where two of a row's files hold the same sensor, the later column wins.
+FILE_COLUMNS = {
+    "file": ("path", "file", "filename", "file_name", "filepath", "file_path", "clip"),
+    "video": ("video", "video_path"),
+    "image": ("image", "image_path", "picture"),
+    "audio": ("audio", "audio_path", "sound", "wav"),
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from pgc_runtime.evaluation.orders import Indices
 Values = NDArray[Any]
 BINS = 10
 CURVE_POINTS = 100
+Z_95 = 1.645  # one-sided
 WIDEST_HYSTERESIS = 0.3  # the default of pgc run
 
 
@@ -83,9 +84,14 @@ def background_needed(allowed: float) -> int:
 
 def upper_bound(share: float, count: int) -> float:
     """Return Wilson's one-sided 95% bound on a percentage of `count` independent frames."""
-    rate, pull = share / 100, 1.645**2 / count
+    rate, pull = share / 100, Z_95**2 / count
     reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     return 100 * (rate + pull / 2 + reach) / (1 + pull)
+
+
+def most_expected(count: int) -> float:
+    """Return the one-sided 95% bound on a Poisson mean, by Wilson and Hilferty's approximation."""
+    return (count + 1) * (1 - 1 / (9 * count + 9) + Z_95 / math.sqrt(9 * count + 9)) ** 3
 
 
 def hysteresis(threshold: float, backgrounds: Sequence[Values]) -> float:

@@ -14,19 +14,12 @@ import msgspec
 
 from pgc_core import InputError
 from pgc_runtime.data.labels import CLASS_HEADINGS
-from pgc_runtime.data.tables import headers, read_json, rows_under
+from pgc_runtime.data.tables import FILE_COLUMNS, Header, headers, read_json, rows_under
 from pgc_runtime.limits import read_text
 from pgc_runtime.media.folders import PICTURE_SUFFIXES, SOUND_SUFFIXES, find_media, natural_order
 
 log = logging.getLogger(__name__)
 
-# Where two of a row's files hold the same sensor, the later column wins.
-FILE_COLUMNS = {
-    "file": ("path", "file", "filename", "file_name", "filepath", "file_path", "clip"),
-    "video": ("video", "video_path"),
-    "image": ("image", "image_path", "picture"),
-    "audio": ("audio", "audio_path", "sound", "wav"),
-}
 # AdaPGC's lists mark a sensor as lost with these.
 MISSING = {"missing_a": ("audio",), "missing_v": ("video", "image")}
 FLAGS = dict.fromkeys(["true", "1", "yes"], True) | dict.fromkeys(["false", "0", "no", ""], False)
@@ -61,7 +54,7 @@ class ListedClips(Sequence[Clip]):
         if isinstance(place, range):
             return [self[x] for x in place]
         names = self._names[self._ends[place] : self._ends[place + 1]].decode().split("\0")
-        return Clip(self.labels[place], tuple(_located(name, self._listing) for name in names))
+        return Clip(self.labels[place], tuple(located(name, self._listing) for name in names))
 
 
 def labels_of(clips: Sequence[Clip]) -> list[str]:
@@ -102,7 +95,7 @@ def paired(files: Sequence[Path]) -> list[tuple[Path, ...]]:
     return clips
 
 
-def _located(name: str, listing: Path) -> Path:
+def located(name: str, listing: Path) -> Path:
     """A relative path starts at the list, or, as in the papers' programs, where we are run."""
     beside = listing.parent / name.replace("\\", "/")
     return Path(name) if not exists(beside) and exists(name) else beside  # noqa: PTH110 - never raises
@@ -115,13 +108,18 @@ def _is_set(flag: object, place: str) -> bool:
     return FLAGS[word]
 
 
-def _read_list(path: Path) -> ListedClips:
-    text = read_text(path)
+def list_header(path: Path, text: str) -> Header | None:
     columns = FILE_COLUMNS | {"label": (*CLASS_HEADINGS, "mid")} | {x: (x,) for x in MISSING}
     found = headers(path, text, columns, ["label"])
-    if not (header := next((x for x in found if x.places.keys() & FILE_COLUMNS.keys()), None)):
+    return next((x for x in found if x.places.keys() & FILE_COLUMNS.keys()), None)
+
+
+def _read_list(path: Path) -> ListedClips:
+    text = read_text(path)
+    if not (header := list_header(path, text)):
         raise InputError(
-            f"{path} has no header that we know; start it with path,label or image,audio,label"
+            f"{path} has no header that we know; start it with path,label or image,audio,label, "
+            "or with file,label,start,end for pgc eval to count events"
         )
     clips, flags = ListedClips(path), [flag for flag in MISSING if flag in header.places]
     for row in rows_under(path, text, header):
