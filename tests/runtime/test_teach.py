@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clips import demo_moments, error_line, invoke, run_lines
+from clips import demo_moments, error_line, invoke, run_lines, write_clip
 from pgc_core import load_calibrator
 from pgc_export.backbones import zero_shot
 from pgc_export.exporter import export_bundle
@@ -98,3 +98,53 @@ def test_a_state_follows_its_network_to_other_labels_and_to_no_other(tmp_path, b
         main, "run", bundle_of("clip", "fp32", "cpu"), "cat.png", "--state", "site.state"
     )
     assert "another model" in error_line(other)
+
+
+def crossing(path, *visitors):
+    """A video in which each (picture, row) crosses a grey scene, after an empty second."""
+    pictures = np.full((20, 240, 480, 3), 128, np.uint8)
+    for step, picture in enumerate(pictures[4:]):
+        for visitor, top in visitors:
+            left = 20 + 16 * step
+            picture[top : top + len(visitor), left : left + visitor.shape[1]] = visitor
+    return write_clip(path, [(index / 4, x) for index, x in enumerate(pictures)], frame_rate=4)
+
+
+def subjects_in(bundle, video):
+    lines = run_lines(bundle, video, "--watch", "subjects", "--hop", 0.25, "--state", "site.state")
+    return {subject["label"] for line in lines for subject in line["subjects"]}
+
+
+def test_a_video_teaches_the_largest_thing_that_moves_wherever_it_is(demo_bundle):
+    parcel, cat = (np.array(Image.open(x))[:64, :64] for x in ("parcel.png", "cat.png"))
+    crossing("both.mkv", (cat[:24, :24], 200), (parcel, 20))
+    notes = teach(demo_bundle, "both.mkv", "--label", "parcel", "--watch", "subjects").stderr
+    assert "1 taught as subjects, 0 removed, 1 in all. Labels that the bundle lacks" in notes
+    assert subjects_in(demo_bundle, crossing("parcel.mkv", (parcel, 150))) == {"parcel"}
+    assert "parcel" not in subjects_in(demo_bundle, crossing("cat.mkv", (cat, 20)))
+
+    assert "1 in all" in teach(demo_bundle, "both.mkv", "--label", "Nothing").stderr
+    assert subjects_in(demo_bundle, "parcel.mkv") == set()
+    still = [crossing("still.mkv"), "--label", "cat", "--state", "site.state"]
+    assert "nothing moves in still.mkv" in error_line(invoke(main, "teach", demo_bundle, *still))
+
+
+def test_each_part_of_a_picture_is_a_subject_of_its_own(demo_bundle):
+    picture = np.full((240, 480, 3), 128, np.uint8)
+    parcel, cat = (np.array(Image.open(x))[:64, :64] for x in ("parcel.png", "cat.png"))
+    picture[80:144, 40:104], picture[80:144, 300:364] = parcel, cat
+    Image.fromarray(picture).save("both.png")
+    for label, region in (("box", "40,80,64,64"), ("cat", "300,80,64,64"), ("mail", "40,80,64,64")):
+        teach(demo_bundle, "both.png", "--label", label, "--region", region, "--watch", "subjects")
+    teach(demo_bundle, "both.png", "--label", "yard", "--watch", "scene")
+    listed = [x.split()[1:3] for x in teach(demo_bundle, "--list").stdout.splitlines()[1:]]
+    assert listed == [["cat", "subjects"], ["mail", "subjects"], ["yard", "scene"]]
+    assert subjects_in(demo_bundle, crossing("a.mkv", (cat, 10), (parcel, 160))) == {"cat", "mail"}
+
+
+def test_the_first_whole_picture_says_that_it_changes_what_is_watched(bundle_of, tmp_path):
+    bundle, said = bundle_of("siglip", "fp32", "cpu"), "will watch the scene"
+    assert said not in teach(bundle, "cat.png", "--label", "cat", "--watch", "subjects").stderr
+    assert said in teach(bundle, "cat.png", "--label", "cat", "--watch", "scene").stderr
+    assert said not in teach(bundle, "parcel.png", "--label", "parcel").stderr
+    assert [x.is_subject for x in load_calibrator("site.state").examples] == [True, False, False]

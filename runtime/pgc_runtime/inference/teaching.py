@@ -1,6 +1,8 @@
 """Examples from files, for `pgc teach`."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from itertools import groupby
 from pathlib import Path
 
@@ -8,20 +10,30 @@ import numpy as np
 
 from pgc_core import InputError, load_calibrator
 from pgc_core.examples import check_count
+from pgc_runtime.bundle.cache import digest
 from pgc_runtime.bundle.files import Bundle, sha256_of
+from pgc_runtime.config.region import Region
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.files import fit_for, fitted
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.state import continued
-from pgc_runtime.media import find_media, read_clip
-from pgc_runtime.media.folders import MEDIA_SUFFIXES
+from pgc_runtime.inference.subjects import Crop, moving_crops
+from pgc_runtime.inference.subjects.finder import picture_view
+from pgc_runtime.media import Fit, find_media, read_clip
+from pgc_runtime.media.files import opened
+from pgc_runtime.media.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES
 from pgc_runtime.media.labelled import Clip, paired, read_clips
+from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
+from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
+log = logging.getLogger(__name__)
+
 CHECKSUM_DIGITS = 12
+MOTION_HOP = 0.25  # seconds; a background is only learned from pictures close together
 
 
 def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
@@ -39,36 +51,52 @@ def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
 
 
 def change_examples(
-    classifier: Classifier, clips: Sequence[Clip], numbers: Sequence[int], labels: Sequence[str]
+    classifier: Classifier,
+    clips: Sequence[Clip],
+    watch: str | None,
+    numbers: Sequence[int],
+    labels: Sequence[str],
 ) -> str:
-    """Remove some examples and add the middle of each clip. Returns what was done, in words.
+    """Remove some examples and add one of each clip. Returns what was done, in words.
 
-    A clip that was taught before takes the place of its earlier example.
+    A clip that was taught before, for the same `watch`, takes the place of its earlier example.
     """
     before = classifier.examples
+    has_scene = not all(x.is_subject for x in before)
+    is_subject = watch == "subjects" if watch else bool(before) and not has_scene
     keys = {label_key(label) for label in labels}
     if unknown := keys - {label_key(x.label) for x in before}:
         raise InputError(f"no example has the label {min(unknown)!r}; --list shows them")
     removed = {*numbers, *(x.number for x in before if label_key(x.label) in keys)}
-    found: dict[str, tuple[dict[str, Floats], str, str]] = {}
-    for clip in progress(clips, "Reading examples"):
-        features, source = _features(classifier, clip), _source(clip)
-        _, label, earlier = found.setdefault(_checksum(source), (features, clip.label, source))
-        if label_key(label) != label_key(clip.label):
+    found: dict[str, tuple[Clip, str]] = {}
+    for clip in progress(clips, "Listing examples"):
+        source = _source(clip, classifier.region if is_subject else Region())
+        first, earlier = found.setdefault(_checksum(source), (clip, source))
+        if label_key(first.label) != label_key(clip.label):
             raise InputError(
-                f"{earlier} and {source} are the same, as {label!r} and {clip.label!r}; remove one"
+                f"{earlier} and {source} are the same, as {first.label!r} and {clip.label!r}; "
+                "remove one"
             )
-    replaced = {x.number for x in before if _checksum(x.source) in found}
+    replaced = {
+        x.number for x in before if x.is_subject == is_subject and _checksum(x.source) in found
+    }
     if removed | replaced:
         classifier.forget(sorted(removed | replaced))
-    by_views = sorted(found.values(), key=lambda example: list(example[0]))
-    for views, group in groupby(by_views, key=lambda example: list(example[0])):
-        rows, names, sources = zip(*group, strict=True)
-        stacked = {view: np.concatenate([x[view] for x in rows]) for view in views}
-        classifier.calibration.teach(stacked, names, sources)
-    own = classifier.labels[len(classifier.bundle.manifest.labels) :]
+    teach = _teach_subjects if is_subject else _teach_scene
+    teach(classifier, progress(found.values(), "Reading examples"))
+    manifest = classifier.bundle.manifest
+    is_default_changed = manifest.has_text_labels and not classifier.network.window_samples
+    if found and is_default_changed and not (is_subject or has_scene):
+        log.info(
+            "These are examples of the whole picture, so a camera with this state will watch the "
+            "scene. To teach a subject's crop, give --watch subjects."
+        )
+    known = set(map(label_key, manifest.labels))
+    named = dict.fromkeys([*classifier.labels, *classifier.subject_labels])
+    own = [label for label in named if label_key(label) not in known]
     return (
-        f"Examples: {len(found)} taught, {len(removed)} removed, {len(classifier.examples)} in all"
+        f"Examples: {len(found)} taught{' as subjects' * bool(found and is_subject)}, "
+        f"{len(removed)} removed, {len(classifier.examples)} in all"
         + (f". Labels that the bundle lacks: {', '.join(map(repr, own))}" if own else "")
     )
 
@@ -78,11 +106,50 @@ def listed(bundle: Path, state: Path) -> list[list[str]]:
     opened = Bundle(bundle)
     stored = load_calibrator(state)
     calibrator = continued(state, stored, fresh_calibrator(opened, stored.method, "numpy", {}))
-    rows = [
-        [str(x.number), x.label + " (not in this bundle)" * (x.index is None), x.source]
-        for x in calibrator.examples
-    ]
-    return [["number", "label", "source"], *rows]
+    rows = []
+    for x in calibrator.examples:
+        label = x.label + " (not in this bundle)" * (x.index is None and not x.is_subject)
+        rows.append([str(x.number), label, "subjects" if x.is_subject else "scene", x.source])
+    return [["number", "label", "watch", "source"], *rows]
+
+
+def crops_in(paths: Sequence[Path], region: Region, hop: float = MOTION_HOP) -> Iterator[Crop]:
+    """Yield what moves in a region of a clip, every `hop` seconds."""
+    every = max(round(hop / MOTION_HOP), 1)
+    moments = read_clip(paths, None, hop / every, fit=Fit(region=region))
+    crops = moving_crops((x.time, x.image) for x in moments if x.image is not None)
+    return (x for x in crops if int(x.time / hop * every) % every == every // 2)
+
+
+def _teach_scene(classifier: Classifier, clips: Iterable[tuple[Clip, str]]) -> None:
+    examples = [(_features(classifier, clip), clip.label, source) for clip, source in clips]
+    examples.sort(key=lambda example: list(example[0]))
+    for views, group in groupby(examples, key=lambda example: list(example[0])):
+        rows, names, sources = zip(*group, strict=True)
+        stacked = {view: np.concatenate([x[view] for x in rows]) for view in views}
+        classifier.calibration.teach(stacked, names, sources)
+
+
+def _teach_subjects(classifier: Classifier, clips: Iterable[tuple[Clip, str]]) -> None:
+    picture_view(classifier.network)  # refuses a model that cannot see
+    for clip, source in clips:
+        picture, box = _subject(clip, classifier.region)
+        classifier.teach(clip.label, picture, source=source, box=box)
+
+
+def _subject(clip: Clip, region: Region) -> tuple[Picture, Sequence[float]]:
+    """Return a picture and a subject's box in it. Of a video, it is the largest that moves."""
+    path = min(clip.paths, key=lambda x: x.suffix.lower() in SOUND_SUFFIXES)
+    with opened(path) as content:
+        if isinstance(content, PictureFile) and not content.duration:
+            return content.at(0, Fit()), astuple(region)
+    crops = crops_in([path], region)
+    if not (largest := max(crops, key=lambda x: x.box[2] * x.box[3], default=None)):
+        raise InputError(
+            f"nothing moves in {path}; give a fixed camera's video in which the subject comes "
+            "into view, or a picture of it"
+        )
+    return largest.picture, astuple(Region())
 
 
 def _features(classifier: Classifier, clip: Clip) -> dict[str, Floats]:
@@ -95,8 +162,10 @@ def _features(classifier: Classifier, clip: Clip) -> dict[str, Floats]:
         raise NoViewError(f"{clip.paths[0]}: {error}") from error
 
 
-def _source(clip: Clip) -> str:
+def _source(clip: Clip, part: Region) -> str:
+    """One picture may show several subjects, so its `part` counts in the checksum."""
     digits = sum(int(sha256_of(path), 16) for path in clip.paths if path.is_file())
+    digits += int(digest(astuple(part)), 16) * (part != Region())
     return f"{clip.paths[0]} #{f'{digits:064x}'[-CHECKSUM_DIGITS:]}"
 
 

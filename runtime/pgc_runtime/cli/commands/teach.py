@@ -17,6 +17,12 @@ from pgc_runtime.cli.terminal import aligned, note, plain_errors
     help="The file that keeps the examples; give the same one to pgc run.",
 )
 @click.option("--label", help="What DATA shows, if it is files or a folder of one label.")
+@click.option(
+    "--watch",
+    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    help="Teach whole pictures, or crops of subjects.  "
+    "[default: subjects if the state holds only those, or else scene]",
+)
 @click.option("--list", "listing", is_flag=True, help="Print the examples, with their numbers.")
 @click.option(
     "--remove",
@@ -34,6 +40,7 @@ def teach(
     bundle: Path,
     data: tuple[Path, ...],
     label: str | None,
+    watch: str | None,
     listing: bool,
     remove: tuple[int, ...],
     remove_label: tuple[str, ...],
@@ -53,11 +60,11 @@ def teach(
         clips = teaching.example_clips(data, label)
         classifier = Classifier(bundle, **options)
         try:
-            summary = teaching.change_examples(classifier, clips, remove, remove_label)
+            summary = teaching.change_examples(classifier, clips, watch, remove, remove_label)
         except BaseException:
             classifier.close(save=False)
             raise
         classifier.close()
         note(summary)
     if listing:
-        click.echo(aligned(teaching.listed(bundle, options["state"]), left=3))
+        click.echo(aligned(teaching.listed(bundle, options["state"]), left=4))
