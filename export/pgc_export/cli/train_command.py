@@ -34,6 +34,11 @@ from pgc_runtime.cli.terminal import aligned, plain_errors
     "--teacher", type=EXISTING, metavar="BUNDLE", help="Learn what this says of unlabelled DATA."
 )
 @click.option("--state", type=EXISTING_FILE, help="The teacher's state, with its examples.")
+@click.option(
+    "--watch",
+    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    help="With --teacher, learn whole pictures, or crops of what moves.  [default: by the teacher and the recordings]",
+)
 @click.option("--fine-tune", is_flag=True, help="With --from, train the whole network too.")
 @click.option(
     "--layer", type=click.IntRange(min=1), help="The last block to keep.  [default: by validation]"

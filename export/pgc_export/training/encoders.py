@@ -49,12 +49,13 @@ class Checked:
 def train_encoders(
     data: Path,
     recordings: Sequence[Recording],
-    labels: Sequence[Label],
-    teacher: Teacher | None,
+    truth: Sequence[Label] | Teacher,
     output: Path,
     settings: Settings,
     stop: Stop,
 ) -> Table:
+    """`truth` is the labels of the class folders, or a teacher."""
+    teacher, labels = (truth, ()) if isinstance(truth, Teacher) else (None, truth)
     device = torch_device(settings.device)
     towers = open_towers(data, recordings, settings)
     parts = {x: _having(x.recipe.sensor, recordings, bool(teacher), settings) for x in towers}
@@ -62,13 +63,15 @@ def train_encoders(
     job, checks = (settings, weights, teacher and teacher.identity), {}
     # The draft comes first, so that a bad path costs no training.
     with Progress(output, job, stop) as saved, replacing(output) as draft:
-        hop = settings.hop
+        hop, crops = settings.hop, {}
         if teacher:
             hop = hop or teacher.hop_for(recordings)
-            teacher.label(recordings, hop, settings.region, saved)
+            student_hears = any(x.recipe.sensor == SOUND for x in towers)
+            crops = teacher.label(recordings, hop, student_hears, settings, saved)
+            labels = teacher.labels
         for tower, part in parts.items():
             step = hop or widened(max(window_of(tower.encoder), 1), part, MOST_FRAMES)
-            frames = read_frames(tower.to(device), part, step, settings, saved)
+            frames = read_frames(tower.to(device), part, step, settings, saved, crops)
             if teacher:
                 wanted = teacher.answers(part, frames.places, step)
                 frames, wanted = _answered(frames, wanted)

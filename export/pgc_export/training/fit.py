@@ -31,8 +31,8 @@ def train(data: Path, output: Path, settings: Settings, stop: Stop | None = None
         recordings = teacher.usable(data, unlabelled_recordings(data))
         shared = sorted(sensors_of(recordings) & teacher.network.sensors.keys())
         settings = replace(settings, starts=settings.starts or [STUDENTS[x] for x in shared])
-        return train_encoders(data, recordings, teacher.labels, teacher, output, settings, stop)
-    settings.refuse("a --teacher", "state")
+        return train_encoders(data, recordings, teacher, output, settings, stop)
+    settings.refuse("a --teacher", "state", "watch")
     recordings, labels = labelled_recordings(data)
     sensors = sensors_of(recordings)
     if len(sensors) == 2 and len(settings.starts) < 2 and all(map(is_cav_mae, settings.starts)):
@@ -43,4 +43,4 @@ def train(data: Path, output: Path, settings: Settings, stop: Stop | None = None
             f"{data} has only {NOUNS[sensor]}, and a new network takes sound and pictures; "
             f"start from a pretrained one, as with --from {STUDENTS[sensor]}"
         )
-    return train_encoders(data, recordings, list(map(Label, labels)), None, output, settings, stop)
+    return train_encoders(data, recordings, list(map(Label, labels)), output, settings, stop)

@@ -1,6 +1,6 @@
 """One sensor's frames of the recordings, and every layer's features of them."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -18,11 +18,12 @@ from pgc_export.training.augment import SHORT_SOUND, vary_waveform
 from pgc_export.training.recordings import Recording, count_frames
 from pgc_export.training.resume import Progress
 from pgc_export.training.settings import Settings
+from pgc_runtime.inference.result import Box
 from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.media.ahead import Ahead
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import Input
-from pgc_runtime.sensors.picture import Pixels
+from pgc_runtime.sensors.picture import Picture, Pixels
 from pgc_runtime.sensors.sound import Sound
 
 BATCHES = {"cpu": 4, "cuda": 32}  # more would leave a processor's cache
@@ -33,6 +34,8 @@ class Place(NamedTuple):
     recording: int
     time: float
     is_varied: bool = False  # a copy that we changed
+    box: Box | None = None  # of a crop
+    is_background: bool = False  # the crop's part of the scene, without what moved
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,17 @@ class Frames:
 
 @torch.no_grad()
 def read_frames(
-    tower: Tower, recordings: Sequence[Recording], hop: float, settings: Settings, saved: Progress
+    tower: Tower,
+    recordings: Sequence[Recording],
+    hop: float,
+    settings: Settings,
+    saved: Progress,
+    crops: Mapping[Place, Picture],
 ) -> Frames:
-    """Decode on one thread while the encoder runs. Features that `saved` holds are not redone."""
+    """Decode on one thread while the encoder runs. Features that `saved` holds are not redone.
+
+    If there are `crops`, they are the frames.
+    """
     recipe, device = tower.recipe, torch.device(settings.device)
 
     def summaries_of(inputs: Tensor) -> dict[int | None, Tensor]:
@@ -56,15 +67,16 @@ def read_frames(
     blank = torch.zeros(1, *recipe.shape)
     widths = {block: x.shape[1] for block, x in summaries_of(blank).items()}
     kept = 4 * recipe.samples if isinstance(recipe, Sound) else blank.numel()
-    expected = count_frames(recordings, hop)
+    expected = len(crops) or count_frames(recordings, hop)
     check_memory(expected, 4 * COPIES * sum(widths.values()) + kept * settings.fine_tune)
     done: dict[str, Tensor] = saved.stages.setdefault(f"features {recipe}", {})
     places: dict[str, Place] = {}
     shown: list[NDArray[Any]] = []
-    with closing(Ahead(_frames(recipe, recordings, hop, settings), BATCHES[device.type])) as ahead:
+    source = _frames(recipe, recordings, hop, settings, crops)
+    with closing(Ahead(source, BATCHES[device.type])) as ahead:
         frames = iter(progress(ahead, "Computing features", expected))
         while batch := list(islice(frames, BATCHES[device.type])):
-            named = {f"{recordings[x.recording].key} {x.time} {x.is_varied}": y for x, y in batch}
+            named = {f"{recordings[x.recording].key} {x[1:]}": y for x, y in batch}
             if new := {key: recipe(x) for key, x in named.items() if key not in done}:
                 found = summaries_of(torch.from_numpy(np.stack(list(new.values()))))
                 rows = torch.cat(list(found.values()), dim=1).float().cpu()
@@ -80,8 +92,15 @@ def read_frames(
 
 
 def _frames(
-    recipe: Input, recordings: Sequence[Recording], hop: float, settings: Settings
+    recipe: Input,
+    recordings: Sequence[Recording],
+    hop: float,
+    settings: Settings,
+    crops: Mapping[Place, Picture],
 ) -> Generator[tuple[Place, NDArray[Any]], None, None]:
+    if crops and isinstance(recipe, Pixels):
+        yield from ((place, recipe.crop(picture)) for place, picture in crops.items())
+        return
     for index, recording in enumerate(recordings):
         if isinstance(recipe, Pixels):
             fit = Fit(recipe, settings.region)

@@ -15,6 +15,7 @@ class Settings:
     starts: Sequence[str] = ()
     teacher: Path | None = None
     state: Path | None = None
+    watch: str | None = None
     fine_tune: bool = False
     layer: int | None = None
     size: str | None = None

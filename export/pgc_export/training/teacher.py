@@ -9,19 +9,26 @@ import torch
 from torch import Tensor
 
 from pgc_core import InputError, load_calibrator
+from pgc_export.training.crops import gather_crops
 from pgc_export.training.frames import Place
 from pgc_export.training.recordings import NOUNS, Recording, count_frames, widened
 from pgc_export.training.resume import Progress
+from pgc_export.training.settings import Settings
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.config.region import Region
 from pgc_runtime.data.labels import Label
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.frame import NoViewError
+from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.inference.state import continued
+from pgc_runtime.inference.subjects.finder import picture_view
+from pgc_runtime.inference.subjects.scores import Scorer
+from pgc_runtime.inference.teaching import MOTION_HOP
 from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
+from pgc_runtime.sensors.picture import Picture
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +36,12 @@ STUDENTS = {PICTURE: "timm/mobilenetv3_large_100.ra_in1k", SOUND: "openai/whispe
 HOPS = {PICTURE: (0.1, 1.0), SOUND: (0.5, 1.0)}  # seconds, for short and for long recordings
 ENOUGH_FRAMES, MOST_FRAMES = 400, 5000
 MOST_NAMED = 10
+
+
+class NoSubjectsError(InputError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; give other videos from a fixed camera, or --watch scene")
+        self.cause = cause
 
 
 class Teacher:
@@ -47,6 +60,7 @@ class Teacher:
         ids = dict(zip(manifest.labels, manifest.label_ids, strict=True))
         self.labels = [Label(name, ids.get(name, "")) for name in self._calibrator.labels]
         self._answers: dict[str, tuple[Tensor, Tensor]] = {}  # times and classes
+        self._crop_answers: dict[Place, int] = {}
 
     def usable(self, data: Path, recordings: Sequence[Recording]) -> list[Recording]:
         if usable := [x for x in recordings if x.sensors & self.network.sensors.keys()]:
@@ -55,11 +69,95 @@ class Teacher:
         raise InputError(f"the teacher takes {takes}, and {data} has none; give other recordings")
 
     def hop_for(self, recordings: Sequence[Recording]) -> float:
-        shortest, usual = HOPS[PICTURE if self.network.sees else SOUND]
-        hop = min(widened(shortest, recordings, ENOUGH_FRAMES), usual)
-        return widened(hop, recordings, MOST_FRAMES)
+        return widened(self._closest_hop(recordings), recordings, MOST_FRAMES)
 
     def label(
+        self,
+        recordings: Sequence[Recording],
+        hop: float,
+        student_hears: bool,
+        settings: Settings,
+        saved: Progress,
+    ) -> dict[Place, Picture]:
+        """Label the crops of what moves and return them, or else label whole frames."""
+        if settings.watch == "subjects":
+            if student_hears:
+                raise InputError("subjects are found in pictures; give --from a model that sees")
+            return self._label_crops(recordings, settings, saved)
+        if not settings.watch and self.network.sees and not student_hears:
+            try:
+                if self._suits_subjects(recordings):
+                    return self._label_crops(recordings, settings, saved)
+                log.info("Learning the scene; --watch subjects learns crops of what moves")
+            except NoSubjectsError as error:
+                log.info(f"Learning the scene, as {error.cause}")
+        self._label_frames(recordings, hop, settings.region, saved)
+        return {}
+
+    def answers(
+        self, recordings: Sequence[Recording], places: Sequence[Place], hop: float
+    ) -> Tensor:
+        """Return (n, classes) one-hot rows, which are all 0 where the teacher had nothing.
+
+        Its probabilities teach worse: a label that only ever wins narrowly is lost.
+        """
+        reach = max(hop, (self.network.window_samples or 0) / self.network.sample_rate)
+        wanted = torch.zeros(len(places), len(self.labels))
+        for index, place in enumerate(places):
+            if place in self._crop_answers:
+                wanted[index, self._crop_answers[place]] = 1
+            elif answered := self._answers.get(recordings[place.recording].key):
+                gap, nearest = (answered[0] - place.time).abs().min(dim=0)
+                wanted[index, answered[1][nearest]] = gap < 0.99 * reach
+        return wanted
+
+    def _closest_hop(self, recordings: Sequence[Recording]) -> float:
+        shortest, usual = HOPS[PICTURE if self.network.sees else SOUND]
+        return min(widened(shortest, recordings, ENOUGH_FRAMES), usual)
+
+    def _suits_subjects(self, recordings: Sequence[Recording]) -> bool:
+        return (
+            self._bundle.manifest.has_text_labels
+            and self.network.sensors.keys() == {PICTURE}
+            and all(x.is_subject for x in self._calibrator.examples)
+            and all(x.seconds for x in recordings)
+        )
+
+    def _label_crops(
+        self, recordings: Sequence[Recording], settings: Settings, saved: Progress
+    ) -> dict[Place, Picture]:
+        view, done = picture_view(self.network), saved.stages.setdefault("teacher", {})
+        assert self.network.picture
+        hop = settings.hop or max(self._closest_hop(recordings), MOTION_HOP)
+        crops = gather_crops(recordings, hop, max(self.network.picture.resized), settings)
+        if not crops:
+            raise NoSubjectsError("nothing moves in the recordings against a steady background")
+        scorer = Scorer(self._bundle.heads[view], self._calibrator, view)
+        nothing, pictures, answers = scorer.labels.index(NOTHING), {}, {}
+        with Classifier(self._bundle.folder, "source", views=[view]) as model:
+            for index, crop in progress(crops, "Labelling"):
+                if (key := f"{recordings[index].key} {crop.time} {crop.box}") not in done:
+                    pair = [model.features(x)[view][0] for x in (crop.picture, crop.background)]
+                    done[key] = [int(scorer(*x).argmax()) for x in (pair, pair[::-1])]
+                    saved.store_if_due()
+                place = Place(index, crop.time, box=crop.box)
+                pictures[place], (answers[place], behind) = crop.picture, done[key]
+                if behind == nothing:  # or it holds a parked car, or someone who has since left
+                    place = place._replace(is_background=True)
+                    pictures[place], answers[place] = crop.background, nothing
+        if set(answers.values()) == {nothing}:
+            raise NoSubjectsError("nothing that moves in the recordings fits the teacher's labels")
+        log.info(
+            f"Learning subjects, from {len(crops)} crops of what moves; give pgc run --watch "
+            "subjects too." + " --watch scene learns whole pictures." * (not settings.watch)
+        )
+        ids = {x.name: x.mid for x in self.labels}
+        self.labels = [Label(name, ids.get(name, "")) for name in scorer.labels]
+        self._crop_answers = answers
+        self._check(list(answers.values()))
+        return pictures
+
+    def _label_frames(
         self, recordings: Sequence[Recording], hop: float, region: Region, saved: Progress
     ) -> None:
         network, done = self.network, saved.stages.setdefault("teacher", {})
@@ -85,21 +183,6 @@ class Teacher:
             key: (torch.tensor(list(x)), torch.tensor(list(x.values()))) for key, x in found.items()
         }
         self._check([answer for x in found.values() for answer in x.values()])
-
-    def answers(
-        self, recordings: Sequence[Recording], places: Sequence[Place], hop: float
-    ) -> Tensor:
-        """Return (n, classes) one-hot rows, which are all 0 where the teacher had nothing.
-
-        Its probabilities teach worse: a label that only ever wins narrowly is lost.
-        """
-        reach = max(hop, (self.network.window_samples or 0) / self.network.sample_rate)
-        wanted = torch.zeros(len(places), len(self.labels))
-        for index, place in enumerate(places):
-            if answered := self._answers.get(recordings[place.recording].key):
-                gap, nearest = (answered[0] - place.time).abs().min(dim=0)
-                wanted[index, answered[1][nearest]] = gap < 0.99 * reach
-        return wanted
 
     def _check(self, answers: Sequence[int]) -> None:
         counts = np.bincount(np.array(answers, int), minlength=len(self.labels))
