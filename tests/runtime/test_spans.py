@@ -8,7 +8,7 @@ from pgc_runtime.data.spans import read_spans
 from pgc_runtime.evaluation.counting import Figures, match
 from pgc_runtime.evaluation.metrics import most_expected
 
-WANTED = [("a person", (1.5, 62.25)), ("dog, barking", (3700.0, 3700.0))]
+WANTED = [("a person", (1.5, 62.25)), ("dog, big", (3700.0, 3700.0))]
 
 
 def spans_in(tmp_path, text):
@@ -19,15 +19,15 @@ def spans_in(tmp_path, text):
 @pytest.mark.parametrize(
     "text",
     [
-        'label,start,end\na person,1.5,62.25\n"dog, barking",3700,3700',
-        "\ufeffDoor\r\n\r\nStart Time;Stop;Class\r\n1,5;62,25;a person\r\n;;\r\n3700;3700;dog, barking",
-        "onset\toffset\tevent_label\n0:01.5\t1:02.25\ta person\n1:01:40\t01:01:40,0\tdog, barking\n",
-        "label|start (s)|duration\na person|1.5 s|60.75s\ndog, barking|3.7E+03|0\n",
-        "1.500000\t62.250000\ta person\n\\\t100.0\t2000.0\n3700.000000\t3700.000000\tdog, barking\n",
-        "1,500000\t62,250000\ta person\r3700,000000\t3700,000000\tdog, barking\r",
-        '2 June, door\n1.5,62.25,a person,,\n3700,3700,"dog, barking"\n',
-        "1.5, 62.25, a person\n3700, 3700, dog, barking\n",
-        "1,5 62,25 a person\n3700  3700  dog, barking\n",
+        'label,start,end\na person,1.5,62.25\n"dog, big",3700,3700',
+        "\ufeffDoor\r\n\r\nStart Time;Stop;Class\r\n1,5;62,25;a person\r\n;;\r\n3700;3700;dog, big",
+        "onset\toffset\tevent_label\n0:01.5\t1:02.25\ta person\n1:01:40\t01:01:40,0\tdog, big\n",
+        "label|start (s)|duration\na person|1.5 s|60.75s\ndog, big|3.7E+03|0\n",
+        "1.500000\t62.250000\ta person\n\\\t100.0\t2000.0\n3700.000000\t3700.000000\tdog, big\n",
+        "1,500000\t62,250000\ta person\r3700,000000\t3700,000000\tdog, big\r",
+        '2 June, door\n1.5,62.25,a person,,\n3700,3700,"dog, big"\n',
+        "1.5, 62.25, a person\n3700, 3700, dog, big\n",
+        "1,5 62,25 a person\n3700  3700  dog, big\n",
     ],
 )
 def test_every_spelling_gives_the_same_spans(tmp_path, text):
@@ -52,6 +52,7 @@ def test_any_time_reads_back_as_seconds_and_as_a_clock(tmp_path):
         ('label,start,end\ncat,900,"1,250"', "may be 1.250 or 1250 seconds"),
         ("file,label,start,end\na.mp4,cat,1,2\n,cat,3,4", "line 3: the row names no file"),
         ("1\tx\tcat\n3\t4\tcat", "line 1: expected a start, an end and a label"),
+        ("n/a\t2\tcat\n3\t4\tcat", "line 1: expected a start, an end and a label"),
         ("1\t2\tcat\nthree\t4\tcat", "line 2: expected a start, an end and a label"),
         ("what,when\ncat,noon", "no list of spans"),
     ],
@@ -64,7 +65,7 @@ def test_a_doubtful_row_is_refused(tmp_path, text, message):
 def test_a_worked_example():
     events = [(10.5, 14, 11), (16, 22, 16.5), (49, 49.5, 49.4), (70, 72, 70.5), (88, 92, 89)]
     found = match(events, [(10, 20), (30, 40), (50, 50)], [(90, 100)], 100, leeway=1)
-    x = Figures.of("cat", 0.8, found.counts, 90)
+    x = Figures.of("cat", 0.8, found.counts)
     assert (found.missed.tolist(), found.false.tolist()) == ([[30, 40]], [[70, 72]])
     assert (x.visits, x.found, x.time_covered, x.events_per_visit) == (3, 2, 37.5, 1.5)
     assert (x.median_delay, x.longest_delay, x.false_events_per_hour) == (0.5, 1, 40)

@@ -28,6 +28,8 @@ COLUMNS = {
 TIME = re.compile(
     r"(?:(?:(\d+):)?(\d+):(?=[0-5]?\d\b))?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d\d?)? ?s?", re.I
 )
+# One of its first two cells is a number, so it is no title.
+LIKE_A_ROW = re.compile(rf"([^{SEPARATORS}]*[{SEPARATORS}])?\W*\d[\d.:]*([{SEPARATORS}]| +\d)")
 MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 EXAMPLE = "start it with the header file,label,start,end, or export Audacity's labels"
 
@@ -57,15 +59,15 @@ def span_header(path: Path, text: str) -> Header | None:
 
 
 def _bare_rows(path: Path, text: str) -> Iterator[Row]:
-    """Lines of a start, an end and a label. Audacity puts frequencies on a line after a backslash."""
+    """Lines of a start, an end and a label. After a backslash, Audacity gives frequencies."""
     title, has_rows = None, False
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip(SEPARATORS + " ") or line.lstrip().startswith(("\\", "#")):
+        if not line.strip(SEPARATORS + " ") or line.lstrip().startswith(("\\", "# ")):
             continue
         if cells := _bare_cells(line.strip()):
             has_rows = True
             yield Row(number, cells)
-        elif has_rows or re.match(r"\W*\d[\d.,:]*([\t;|,]|\s+\d)", line):
+        elif has_rows or LIKE_A_ROW.match(line):
             raise InputError(
                 f"{path}, line {number}: expected a start, an end and a label; {EXAMPLE}"
             )

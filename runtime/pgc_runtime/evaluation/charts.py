@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from pgc_core import METHODS
 from pgc_runtime.evaluation import summary
 from pgc_runtime.evaluation.evaluate import FROZEN, STATE, Evaluation
+from pgc_runtime.evaluation.events import EventEvaluation
 from pgc_runtime.evaluation.plotting import plot_style
 
 WIDE, NARROW = (9, 3.6), (3.9, 3.4)  # inches
@@ -75,6 +77,24 @@ def alarms(evaluation: Evaluation) -> Chart | None:
         for name, figures in methods.items()
     }
     return _chart(curves, "false alarms, % of background frames", "recall, %", finish)
+
+
+def event_rates(evaluation: EventEvaluation) -> list[Chart]:
+    """What a threshold finds, and what that costs, for all labels together."""
+    rows = [x for x in evaluation.figures if x.label is None]
+    shares = {
+        "visits found": [(x.threshold, 100 * x.found / max(x.visits, 1)) for x in rows],
+        "their time covered": [(x.threshold, x.time_covered or 0) for x in rows],
+    }
+    false = {"false events": [(x.threshold, x.false_events_per_hour or 0) for x in rows]}
+
+    def finish(axes: Axes, top: float) -> None:
+        axes.set_ylim(-0.03 * top, 1.03 * top)
+        axes.axvline(evaluation.threshold, color="grey", linestyle=":", label="threshold in use")
+
+    most = max(1, *(rate for _, rate in false["false events"]))
+    found = [_chart(shares, "threshold", "%", partial(finish, top=100))] if rows[0].visits else []
+    return [*found, _chart(false, "threshold", "false events an hour", partial(finish, top=most))]
 
 
 def _chart(

@@ -1,6 +1,7 @@
 """Compare the events of one label in one recording with its true visits."""
 
 from dataclasses import dataclass, field, fields
+from operator import iadd
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,8 +36,9 @@ class Counts:
 
     visits: int = 0
     delays: list[float] = field(default_factory=list)  # one for each visit that was found
-    true_events: int = 0
+    true_events: int = 0  # once for each visit that an event found
     false_events: int = 0
+    labelled_seconds: float = 0
     visit_seconds: float = 0
     covered_seconds: float = 0  # of those
     empty_seconds: float = 0
@@ -44,7 +46,7 @@ class Counts:
 
     def add(self, other: "Counts") -> None:
         for name in (x.name for x in fields(self)):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+            setattr(self, name, iadd(getattr(self, name), getattr(other, name)))
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,16 @@ def match(
     spans, raised = rows[:, :2], rows[:, 2]
     true = np.reshape(np.asarray(visits, float), (-1, 2))
     widened = (true + np.array([-leeway, leeway])).clip(0, seconds)
-    first_raised = np.array(
-        [raised[(spans[:, 0] <= end) & (spans[:, 1] >= start)].min(initial=np.inf)
-         for start, end in widened]
-    )  # fmt: skip
-    is_found = np.isfinite(first_raised)
-    is_false = ~Stretches(widened, unlabelled).touches(spans)
+    finders = [raised[(spans[:, 0] <= end) & (spans[:, 1] >= start)] for start, end in widened]
+    first_raised = np.array([x.min(initial=np.inf) for x in finders])
     on, present, excused = spans.clip(0, seconds), Stretches(true), Stretches(widened, unlabelled)
+    is_found, is_false = np.isfinite(first_raised), ~excused.touches(spans)
     counts = Counts(
         visits=len(true),
         delays=(first_raised - true[:, 0])[is_found].clip(0).tolist(),
-        true_events=int(Stretches(widened).touches(spans).sum()),
+        true_events=sum(map(len, finders)),
         false_events=int(is_false.sum()),
+        labelled_seconds=seconds - Stretches(unlabelled).seconds,
         visit_seconds=present.seconds,
         covered_seconds=present.seconds + Stretches(on).seconds - Stretches(on, true).seconds,
         empty_seconds=seconds - excused.seconds,
@@ -104,7 +104,9 @@ class Figures:
     empty_time_covered: float | None
 
     @classmethod
-    def of(cls, label: str | None, threshold: float, counts: Counts, seconds: float) -> "Figures":
+    def of(cls, label: str | None, threshold: float, counts: Counts, labels: int = 1) -> "Figures":
+        """Of several `labels` together, the hours are the mean of theirs."""
+        seconds = counts.labelled_seconds / labels
         delays, hours = counts.delays, seconds / SECONDS_AN_HOUR
         return cls(
             label,

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import jinja2
 
-from pgc_runtime.evaluation import charts, summary
+from pgc_runtime.evaluation import charts, event_summary, summary
 from pgc_runtime.evaluation.evaluate import FROZEN, Evaluation
+from pgc_runtime.evaluation.events import EventEvaluation
 
 MOST_MISTAKES = 10
 
@@ -19,13 +20,27 @@ class Cell:
     share: float  # of the row's frames
 
 
-def as_html(evaluation: Evaluation) -> str:
+def as_html(evaluation: Evaluation | EventEvaluation) -> str:
+    if isinstance(evaluation, EventEvaluation):
+        return _page("event_report.html", evaluation=evaluation, summary=event_summary)
     featured = summary.featured_method(evaluation)
     compared = [
         x for x in dict.fromkeys([featured, FROZEN]) if x in summary.active_methods(evaluation)
     ]
     tallies = {name: evaluation.methods[name].confusions for name in compared}
     classes = sorted({index for tally in tallies.values() for x in tally for index in x[:2]})
+    return _page(
+        "report.html",
+        evaluation=evaluation,
+        summary=summary,
+        names=[evaluation.labels[index] for index in classes],
+        matrices={name: _cells(tally, classes) for name, tally in tallies.items()},
+        mistakes=_mistakes(evaluation, compared[0]),
+        by_class=_by_class(evaluation, compared),
+    )
+
+
+def _page(name: str, **values: object) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -33,15 +48,7 @@ def as_html(evaluation: Evaluation) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("report.html").render(
-        evaluation=evaluation,
-        summary=summary,
-        charts=charts,
-        names=[evaluation.labels[index] for index in classes],
-        matrices={name: _cells(tally, classes) for name, tally in tallies.items()},
-        mistakes=_mistakes(evaluation, compared[0]),
-        by_class=_by_class(evaluation, compared),
-    )
+    return templates.get_template(name).render(charts=charts, **values)
 
 
 def _frames_by_class(tally: list[tuple[int, int, int]]) -> Counter[int]:
