@@ -23,7 +23,7 @@ Crops = list[tuple[int, Crop]]  # each with the index of its recording, in order
 def gather_crops(
     recordings: Sequence[Recording], hop: float, side: int, settings: Settings
 ) -> Crops:
-    """Take what moves every `hop` seconds, as squares of at most `side` pixels.
+    """Take what moves every `hop` seconds, at most `side` pixels wide.
 
     Of too many it keeps a random sample, which a visit that is rare in hours of video can be in.
     """
@@ -37,10 +37,11 @@ def _crops(
 ) -> Iterator[tuple[int, Crop]]:
     for index, recording in enumerate(progress(recordings, "Finding what moves")):
         for crop in crops_in(recording.clip.paths, settings.region, hop):
-            picture, background = (_square(x, side) for x in (crop.picture, crop.background))
+            picture, background = (_shrunk(x, side) for x in (crop.picture, crop.background))
             yield index, replace(crop, picture=picture, background=background)
 
 
-def _square(picture: Picture, longest: int) -> Picture:
-    side = min(max(picture.shape[:2]), longest)
-    return np.asarray(Image.fromarray(picture).resize((side, side), Image.Resampling.BICUBIC))
+def _shrunk(picture: Picture, side: int) -> Picture:
+    image = Image.fromarray(picture)
+    image.thumbnail((side, side), reducing_gap=None)
+    return np.asarray(image)

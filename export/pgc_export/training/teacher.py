@@ -17,6 +17,7 @@ from pgc_export.training.settings import Settings
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.config.region import Region
+from pgc_runtime.config.schema import Rules
 from pgc_runtime.data.labels import Label
 from pgc_runtime.inference.calibration import fresh_calibrator
 from pgc_runtime.inference.frame import NoViewError
@@ -36,6 +37,7 @@ STUDENTS = {PICTURE: "timm/mobilenetv3_large_100.ra_in1k", SOUND: "openai/whispe
 HOPS = {PICTURE: (0.1, 1.0), SOUND: (0.5, 1.0)}  # seconds, for short and for long recordings
 ENOUGH_FRAMES, MOST_FRAMES = 400, 5000
 MOST_NAMED = 10
+SURE = Rules().threshold  # below it, a crop is mostly a blur or a fragment, and its label a guess
 
 
 class NoSubjectsError(InputError):
@@ -138,14 +140,17 @@ class Teacher:
             for index, crop in progress(crops, "Labelling"):
                 if (key := f"{recordings[index].key} {crop.time} {crop.box}") not in done:
                     pair = [model.features(x)[view][0] for x in (crop.picture, crop.background)]
-                    done[key] = [int(scorer(*x).argmax()) for x in (pair, pair[::-1])]
+                    chances = scorer(*pair)
+                    done[key] = int(chances.argmax()), float(chances.max())
                     saved.store_if_due()
-                place = Place(index, crop.time, box=crop.box)
-                pictures[place], (answers[place], behind) = crop.picture, done[key]
-                if behind == nothing:  # or it holds a parked car, or someone who has since left
+                (answer, score), place = done[key], Place(index, crop.time, box=crop.box)
+                if score < SURE:
+                    continue
+                pictures[place], answers[place] = crop.picture, answer
+                if answer != nothing:  # or else its background may hold someone who has since left
                     place = place._replace(is_background=True)
                     pictures[place], answers[place] = crop.background, nothing
-        if set(answers.values()) == {nothing}:
+        if set(answers.values()) <= {nothing}:
             raise NoSubjectsError("nothing that moves in the recordings fits the teacher's labels")
         log.info(
             f"Learning subjects, from {len(crops)} crops of what moves; give pgc run --watch "
