@@ -121,7 +121,14 @@ def test_a_video_teaches_the_largest_thing_that_moves_wherever_it_is(demo_bundle
     notes = teach(demo_bundle, "both.mkv", "--label", "parcel", "--watch", "subjects").stderr
     assert "1 taught as subjects, 0 removed, 1 in all. Labels that the bundle lacks" in notes
     assert subjects_in(demo_bundle, crossing("parcel.mkv", (parcel, 150))) == {"parcel"}
-    assert "parcel" not in subjects_in(demo_bundle, crossing("cat.mkv", (cat, 20)))
+    with Classifier(demo_bundle, watch="subjects") as classifier:
+        for visitor in (parcel, cat):
+            classifier.teach(
+                "known", np.pad(visitor, [(5, 5), (5, 5), (0, 0)], constant_values=128)
+            )
+        known = classifier.calibrator.example_features("video")
+    [taught] = load_calibrator("site.state").example_features("video")
+    assert (known @ taught).argmax() == 0
 
     assert "1 in all" in teach(demo_bundle, "both.mkv", "--label", "Nothing").stderr
     assert subjects_in(demo_bundle, "parcel.mkv") == set()
