@@ -20,6 +20,7 @@ from pgc_runtime.inference.files import fit_for, fitted
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.state import continued
 from pgc_runtime.inference.subjects import Crop, moving_crops
+from pgc_runtime.inference.subjects.boxes import WHOLE, area
 from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.media import Fit, find_media, read_clip
 from pgc_runtime.media.files import opened
@@ -143,13 +144,20 @@ def _subject(clip: Clip, region: Region) -> tuple[Picture, Sequence[float]]:
     with opened(path) as content:
         if isinstance(content, PictureFile) and not content.duration:
             return content.at(0, Fit()), astuple(region)
-    crops = crops_in([path], region)
-    if not (largest := max(crops, key=lambda x: x.box[2] * x.box[3], default=None)):
+    largest: dict[float, float] = {}  # the area of a box, by time
+    for crop in crops_in([path], region):
+        largest[crop.time] = max(largest.get(crop.time, 0), area(crop.box))
+    if not largest:
         raise InputError(
             f"nothing moves in {path}; give a fixed camera's video in which the subject comes "
             "into view, or a picture of it"
         )
-    return largest.picture, astuple(Region())
+    # The median by area, as the very largest box is often of two things that pass each other.
+    times = sorted(largest, key=largest.__getitem__)
+    totals = np.cumsum([largest[x] for x in times])
+    time = times[np.searchsorted(totals, totals[-1] / 2)]
+    crops = crops_in([path], region)
+    return next(x for x in crops if (x.time, area(x.box)) == (time, largest[time])).picture, WHOLE
 
 
 def _features(classifier: Classifier, clip: Clip) -> dict[str, Floats]:

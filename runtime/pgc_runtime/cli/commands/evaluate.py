@@ -103,7 +103,8 @@ def evaluate(bundle: Path, data: tuple[Path, ...], output: Path, html: bool, **f
 
     if html:  # imported before the work, so that a missing library costs none of it
         from pgc_runtime.evaluation import report
-    labels = Bundle(bundle).manifest.labels
+    manifest = Bundle(bundle).manifest
+    labels = [*manifest.labels, *manifest.label_ids]
     counts_events = bool(flags["spans"]) or any(is_recordings(x, labels) for x in data)
     source_of = click.get_current_context().get_parameter_source
     for name in FOR_CLIPS if counts_events else FOR_RECORDINGS:
