@@ -37,7 +37,8 @@ from pgc_runtime.cli.terminal import aligned, plain_errors
 @click.option(
     "--watch",
     type=click.Choice(["scene", "subjects"], case_sensitive=False),
-    help="With --teacher, learn whole pictures, or crops of what moves.  [default: by the teacher and the recordings]",
+    help="With --teacher, learn whole pictures, or crops of what moves.  "
+    "[default: by the teacher and the recordings]",
 )
 @click.option("--fine-tune", is_flag=True, help="With --from, train the whole network too.")
 @click.option(

@@ -53,9 +53,10 @@ def notes(evaluation: EventEvaluation) -> list[str]:
     lines, overall = [], _overall(evaluation)
     if overall.hours:
         most = metrics.most_expected(overall.false_events) / overall.hours
+        digits = 2 if most < 10 else 0
         lines.append(
-            f"With this much recording, the true rate may be up to {most:,.{1 if most < 10 else 0}f} false events an "
-            "hour (95% bound)."
+            f"With this much recording, the true rate may be up to {most:,.{digits}f} false "
+            "events an hour (95% bound)."
         )
     own = [x for x in evaluation.figures if x.label and x.threshold == evaluation.threshold]
     if unlisted := [repr(x.label) for x in own if x.false_events and not x.visits]:
