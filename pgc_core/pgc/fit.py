@@ -44,7 +44,7 @@ class Fit:
 
     def __setattr__(self, name: str, value: Array) -> None:
         """Keep each dtype. In NumPy 1, a 0-d float32 and a Python number make a float64."""
-        earlier = vars(self).get(name, value)
+        earlier: Array = vars(self).get(name, value)
         if value.dtype != earlier.dtype:
             value = array_namespace(earlier).asarray(value, dtype=earlier.dtype)
         vars(self)[name] = value

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgc_core import InputError, load_calibrator
+from pgc_core import InputError
 from pgc_export.training.crops import gather_crops
 from pgc_export.training.frames import Place
 from pgc_export.training.recordings import NOUNS, Recording, count_frames, widened
@@ -19,10 +19,9 @@ from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import Rules
 from pgc_runtime.data.labels import Label
-from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.calibration import fresh_calibrator, stored_calibrator, usual_watch
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.result import NOTHING
-from pgc_runtime.inference.state import continued
 from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.inference.subjects.scores import Scorer
 from pgc_runtime.inference.teaching import MOTION_HOP
@@ -51,14 +50,14 @@ class Teacher:
 
     def __init__(self, bundle: Path, state: Path | None) -> None:
         self._bundle = Bundle(bundle)
-        manifest, stored = self._bundle.manifest, load_calibrator(state) if state else None
+        manifest = self._bundle.manifest
         self.network = manifest.network
         self.identity = manifest.model_id, manifest.precision, state and sha256_of(state)
-        method = stored.method if stored else "source"
-        self._calibrator = fresh_calibrator(self._bundle, method, "numpy", {})
-        if state and stored:
-            self._calibrator = continued(state, stored, self._calibrator)
+        if state:
+            self._calibrator = stored_calibrator(self._bundle, state)
             self._calibrator.cut()
+        else:
+            self._calibrator = fresh_calibrator(self._bundle, "source", "numpy", {})
         ids = dict(zip(manifest.labels, manifest.label_ids, strict=True))
         self.labels = [Label(name, ids.get(name, "")) for name in self._calibrator.labels]
         self._answers: dict[str, tuple[Tensor, Tensor]] = {}  # times and classes
@@ -118,12 +117,8 @@ class Teacher:
         return min(widened(shortest, recordings, ENOUGH_FRAMES), usual)
 
     def _suits_subjects(self, recordings: Sequence[Recording]) -> bool:
-        return (
-            self._bundle.manifest.has_text_labels
-            and self.network.sensors.keys() == {PICTURE}
-            and all(x.is_subject for x in self._calibrator.examples)
-            and all(x.seconds for x in recordings)
-        )
+        watch = usual_watch(self._bundle.manifest, self._calibrator.examples)
+        return watch == "subjects" and all(x.seconds for x in recordings)
 
     def _label_crops(
         self, recordings: Sequence[Recording], settings: Settings, saved: Progress

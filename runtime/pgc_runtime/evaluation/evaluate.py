@@ -15,10 +15,8 @@ from threadpoolctl import threadpool_limits
 from pgc_core import (
     DEFAULT_METHOD,
     METHODS,
-    Calibrator,
     InputError,
     MemoryLimitError,
-    load_calibrator,
 )
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Manifest
@@ -29,9 +27,8 @@ from pgc_runtime.evaluation import compare, metrics
 from pgc_runtime.evaluation.corruptions import Corruption, WatchedCorruption
 from pgc_runtime.evaluation.features import Extractor, Frame
 from pgc_runtime.evaluation.orders import Indices, arrange
-from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.calibration import fresh_calibrator, stored_calibrator
 from pgc_runtime.inference.parity import verify, verify_once
-from pgc_runtime.inference.state import continued
 from pgc_runtime.media import find_media
 from pgc_runtime.media.labelled import Clip, labels_of, paired, read_clips
 
@@ -94,7 +91,7 @@ def evaluate(settings: Settings) -> Evaluation:
     }
     labels, state_method = manifest.labels, None
     if settings.state:
-        starts[STATE] = partial(_resumed, bundle, settings.state)
+        starts[STATE] = partial(stored_calibrator, bundle, settings.state)
         resumed = starts[STATE]()
         labels, state_method = list(resumed.labels), resumed.method
         del resumed
@@ -145,12 +142,6 @@ def _slow_methods(bundle: Bundle) -> dict[str, str]:
         for name in METHODS
         if name not in (FROZEN, DEFAULT_METHOD) and max(classes, width) * width**2 > MOST_PRODUCTS
     }
-
-
-def _resumed(bundle: Bundle, state: Path) -> Calibrator[Any]:
-    """It takes no lock and writes nothing, so it works beside a run."""
-    stored = load_calibrator(state)
-    return continued(state, stored, fresh_calibrator(bundle, stored.method, "numpy", {}))
 
 
 class _Paths(Sequence[tuple[Path, ...]]):

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from pgc_core import Calibrator, InputError, create_calibrator
+from pgc_core import Calibrator, Example, InputError, create_calibrator, load_calibrator
 from pgc_core.arrays import to_numpy
 from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.bundle.manifest import Manifest
+from pgc_runtime.config.schema import Watch
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import gpu_name, require
 from pgc_runtime.inference.result import Result
-from pgc_runtime.inference.state import StateFile
+from pgc_runtime.inference.state import StateFile, continued
 from pgc_runtime.sensors.sound import Floats
 
 SIGNATURE_VALUES = 64  # of each view
@@ -41,6 +44,19 @@ def fresh_calibrator(
         signature=[value for x in features for value in x[:SIGNATURE_VALUES].tolist()],
         **options,
     )
+
+
+def stored_calibrator(bundle: Bundle, state: Path) -> Calibrator[Any]:
+    """Read a state with its own method. It takes no lock, so it works beside a run."""
+    stored = load_calibrator(state)
+    return continued(state, stored, fresh_calibrator(bundle, stored.method, "numpy", {}))
+
+
+def usual_watch(manifest: Manifest, examples: Sequence[Example] = ()) -> Watch:
+    """Subjects suit a model that only sees, has labels from text and was taught no scene."""
+    sees_only = manifest.network.sees and not manifest.network.sound
+    suits = sees_only and manifest.has_text_labels and all(x.is_subject for x in examples)
+    return "subjects" if suits else "scene"
 
 
 class Calibration:

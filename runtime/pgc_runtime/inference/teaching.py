@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pgc_core import InputError, load_calibrator
+from pgc_core import InputError
 from pgc_core.examples import check_count
 from pgc_runtime.bundle.cache import digest
 from pgc_runtime.bundle.files import Bundle, sha256_of
 from pgc_runtime.config.region import Region
 from pgc_runtime.data.labels import label_key
-from pgc_runtime.inference.calibration import fresh_calibrator
+from pgc_runtime.inference.calibration import stored_calibrator, usual_watch
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.files import fit_for, fitted
 from pgc_runtime.inference.frame import NoViewError
-from pgc_runtime.inference.state import continued
 from pgc_runtime.inference.subjects import Crop, moving_crops
 from pgc_runtime.inference.subjects.boxes import WHOLE, area
 from pgc_runtime.inference.subjects.finder import picture_view
@@ -86,8 +85,7 @@ def change_examples(
     teach = _teach_subjects if is_subject else _teach_scene
     teach(classifier, progress(found.values(), "Reading examples"))
     manifest = classifier.bundle.manifest
-    is_default_changed = manifest.has_text_labels and not classifier.network.window_samples
-    if found and is_default_changed and not (is_subject or has_scene):
+    if usual_watch(manifest, before) == "subjects" != usual_watch(manifest, classifier.examples):
         log.info(
             "These are examples of the whole picture, so a camera with this state will watch the "
             "scene. To teach a subject's crop, give --watch subjects."
@@ -104,11 +102,8 @@ def change_examples(
 
 def listed(bundle: Path, state: Path) -> list[list[str]]:
     """Return a table of the examples. It takes no lock, so it works beside a run."""
-    opened = Bundle(bundle)
-    stored = load_calibrator(state)
-    calibrator = continued(state, stored, fresh_calibrator(opened, stored.method, "numpy", {}))
     rows = []
-    for x in calibrator.examples:
+    for x in stored_calibrator(Bundle(bundle), state).examples:
         label = x.label + " (not in this bundle)" * (x.index is None and not x.is_subject)
         rows.append([str(x.number), label, "subjects" if x.is_subject else "scene", x.source])
     return [["number", "label", "watch", "source"], *rows]

@@ -12,6 +12,7 @@ from pgc_core import InputError
 from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import require
+from pgc_runtime.inference.calibration import usual_watch
 from pgc_runtime.inference.classifier import Classifier, NoViewError, step_all
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
@@ -72,7 +73,8 @@ class Pipeline:
     def apply(self, config: CameraConfig) -> Observation:
         """Go on with other zones or rules, and with what has been taught since the last call."""
         time = self.latest.moment.time if self.latest.moment else 0.0
-        usual = config.watch or self._usual_watch()
+        manifest = self.classifier.bundle.manifest
+        usual = config.watch or usual_watch(manifest, self.classifier.examples)
         zones = dict(self._zone(x, usual) for x in config.all_zones())
         gone = [zone.cut(time) for zone in self.zones.values() if zone not in zones]
         answers = [zone.apply(settled, time) for zone, settled in zones.items()]
@@ -147,11 +149,6 @@ class Pipeline:
         origin, rate = self.origin, self.latest.sample_rate
         self.latest = Observation(origin.camera, origin.input, moment, answers, rate, learned)
         return self.latest
-
-    def _usual_watch(self) -> Watch:
-        network, manifest = self.classifier.network, self.classifier.bundle.manifest
-        suits = manifest.has_text_labels and network.sees and not network.window_samples
-        return "subjects" if suits and not _knows_a_scene(self.classifier) else "scene"
 
     def _zone(self, config: ZoneConfig, usual: Watch) -> tuple[Zone, ZoneConfig]:
         """Return the zone for these settings, and those with the `watch` that is in force."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.config.keys import blamed_on
 from pgc_runtime.config.schema import CameraConfig
+from pgc_runtime.inference.calibration import usual_watch
 from pgc_runtime.inference.model import Model
 
 LARGEST_BATCH = 8
@@ -26,8 +27,8 @@ class Models:
             if (folder := camera.bundle.resolve()) not in self._bundles:
                 with blamed_on(camera.place and f"{camera.place}.bundle"):
                     self._bundles[folder] = Bundle(camera.bundle)
-            is_usual = not camera.watch and self._bundles[folder].manifest.has_text_labels
-            has_subjects = is_usual or any(x.watch == "subjects" for x in camera.all_zones())
+            usual = usual_watch(self._bundles[folder].manifest)
+            has_subjects = any((x.watch or usual) == "subjects" for x in camera.all_zones())
             self._frames[self._key(camera)] += CROPS if has_subjects else len(camera.all_zones())
 
     def of(self, camera: CameraConfig) -> Model:
