@@ -27,7 +27,7 @@ class Served:
     def __init__(self, bundle: Path, video: Path, cameras: int, folder: Path, top: str) -> None:
         tables = [f'[cameras.c{x}]\nsource = "{video.resolve()}"' for x in range(cameras)]
         folder.mkdir()
-        lines = [f'bundle = "{bundle.resolve()}"', "preview = 0", top, *tables]
+        lines = [f'bundle = "{bundle.resolve()}"', "preview = 0", 'watch = "scene"', top, *tables]
         (folder / "site.toml").write_text("\n".join(lines))
         command = [PGC, "serve", folder / "site.toml", "--results", "--format", "jsonl"]
         self.process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
