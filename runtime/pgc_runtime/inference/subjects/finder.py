@@ -138,11 +138,7 @@ class Finder:
             if not (is_given or self._is_clear(track)):
                 continue
             if not evidence.looks:
-                has_settled = track.still + seconds >= SETTLED * (1 + self._waste)
-                is_steady = (
-                    track.steady + seconds >= min(SOON * (1 + self._waste / 4), SETTLED) - 0.05
-                )
-                if is_given or (track.has_travelled and is_steady) or has_settled:
+                if is_given or track.steady + seconds >= self._patience(track) - 1e-6:
                     due.append(track)
             elif evidence.is_due(track):
                 last = evidence.looks[-1]
@@ -156,6 +152,12 @@ class Finder:
         due.sort(key=lambda x: (len(tracks[x].looks), -area(x.box)))
         new = sum(not tracks[x].looks for x in due) if is_given else 0
         return {x: tracks[x] for x in due[: max(MOST_LOOKS, new)]}
+
+    def _patience(self, track: Track) -> float:
+        """Return the seconds that a track must hold steady for a first look: more, in a storm."""
+        if track.has_travelled:
+            return min(SOON * (1 + self._waste // 3), SETTLED)
+        return SETTLED * (1 + self._waste)
 
     def _is_clear(self, track: Track) -> bool:
         """Tell whether a track is in view, large enough, and no stray part of a passing subject."""

@@ -108,7 +108,7 @@ class Evidence:
         if not self.is_sure and (has_jumped or area(track.box) > 2 * area(last)):
             wait = SOON if track.steady >= SOON else wait  # it may be clearer now
         elif has_jumped and not track.is_at_edge:
-            wait = min(wait, SETTLED)
+            wait = min(wait, 2 * SETTLED)
         elif track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
             wait = min(wait, 2 * SETTLED)  # what came to rest may be only something left behind
         return track.age - self._age >= wait - 1e-6

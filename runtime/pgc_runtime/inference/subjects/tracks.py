@@ -23,6 +23,7 @@ SETTLED = 1.0  # seconds in one place, after which a track is at rest
 TRAVEL = 0.25  # the share of its own size by which a track must move to have travelled
 EDGE = 0.01  # the share of the picture within which a side is at its edge
 LONGEST_STEP = 2.0  # seconds; a longer wait counts as this, so that nothing fades unseen
+AXES = (0, 1)  # across and down
 MOST_LOST = 32
 
 _ids = count(1)
@@ -46,7 +47,7 @@ class Track:
     still: float = 0.0  # since it last moved
 
     def __post_init__(self) -> None:
-        self._rest, self._way = self.box, (0.0, 0.0)
+        self._origin = self._rest = self.box
 
     @property
     def is_named(self) -> bool:
@@ -65,14 +66,17 @@ class Track:
         is_foreseen = iou(self.expected(seconds), box) > SAME_PLACE / 2
         is_foreseen |= self.is_at_edge and share_within(self.box, box) > SAME_PLACE
         self.steady = self.steady + seconds if is_foreseen and not self.lost else 0.0
-        if not (self.steady and 0.5 < area(box) / area(self.box) < 2):
+        has_kept_size = 0.5 < area(box) / area(self.box) < 2
+        if not (self.steady and has_kept_size):
             self.jumped = self.age
-        (x, y), (u, v) = _displacement(self.box, box), self.velocity
-        if elapsed := self.lost + seconds:
+        if (elapsed := self.lost + seconds) and (has_kept_size or self.is_at_edge):
             share = min(elapsed / min(self.age, COAST / 2), 1)
-            self.velocity = u + share * (x / elapsed - u), v + share * (y / elapsed - v)
-        self._way = self._way[0] + x, self._way[1] + y
-        self.has_travelled |= math.hypot(*self._way) > TRAVEL * math.sqrt(area(box)) + 2 * EDGE
+            x, y = (sum(_moves(self.box, box, axis)) / 2 / elapsed for axis in AXES)
+            u, v = self.velocity
+            self.velocity = u + share * (x - u), v + share * (y - v)
+        for axis in AXES:  # one side alone is a change of shape
+            way = abs(sorted([*_moves(self._origin, box, axis), 0.0])[1])
+            self.has_travelled |= way > TRAVEL * box[axis + 2] + EDGE
         self.box, self.lost, self.still = box, 0.0, self.still + seconds
         if iou(box, self._rest) < SAME_PLACE:
             self._rest, self.still = box, 0.0
@@ -184,12 +188,8 @@ def _placed(box: Box, within: Box, other: Box) -> Box:
     return left, top, width, height
 
 
-def _displacement(a: Box, b: Box) -> tuple[float, float]:
-    """Return how far both of two opposite sides moved, or one if the other is at the edge."""
-
-    def along(axis: int) -> float:
-        sides = (a[axis], b[axis]), (a[axis] + a[axis + 2], b[axis] + b[axis + 2])
-        moves = [y - x for x, y in sides if EDGE < x < 1 - EDGE or EDGE < y < 1 - EDGE] or [0.0]
-        return sorted([moves[0], moves[-1], 0.0])[1]
-
-    return along(0), along(1)
+def _moves(a: Box, b: Box, axis: int) -> tuple[float, float]:
+    """Return how far two opposite sides moved. One at the picture's edge goes with the other."""
+    sides = (a[axis], b[axis]), (a[axis] + a[axis + 2], b[axis] + b[axis + 2])
+    moves = [y - x for x, y in sides if EDGE < x < 1 - EDGE and EDGE < y < 1 - EDGE] or [0.0]
+    return moves[0], moves[-1]
