@@ -123,8 +123,7 @@ def run(bundle: Path, inputs: tuple[str, ...], form: str, **flags: Any) -> None:
     typed = [name for name in flags if source_of(name) == ParameterSource.COMMANDLINE]
     # Inputs take the place of sensors that only the environment names.
     cameras, microphones = (
-        flags[sensor] if sensor in typed or not inputs else ()
-        for sensor in ("camera", "microphone")
+        flags.pop(sensor) * (sensor in typed or not inputs) for sensor in ("camera", "microphone")
     )
     if not cameras and all(map(is_url, inputs)):
         cameras, inputs = inputs, ()
@@ -159,7 +158,6 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
 
     def stop(number: int) -> None:
         signals.append(number)
-        player.is_stopped = True
         player.model.patience = 0  # for a lost server
 
     with on_stop_signals(stop), player:
@@ -171,4 +169,8 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
                 failed = True
             elif (observed.events or not events_only) and wait_for_reader(lambda: bool(signals)):
                 show(observed)
+            if signals:
+                break
+        if (moment := pipeline.latest.moment) and wait_for_reader(lambda: True):
+            show(pipeline.pause(moment.time))  # the events that a signal cut short
     raise SystemExit(128 + signals[0] if signals else int(failed))
