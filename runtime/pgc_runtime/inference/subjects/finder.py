@@ -21,7 +21,15 @@ from pgc_runtime.inference.subjects.crops import GREY, cut
 from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
 from pgc_runtime.inference.subjects.motion import MEMORY, Background
 from pgc_runtime.inference.subjects.scores import Scorer
-from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, SETTLED, Track, follow, held_boxes
+from pgc_runtime.inference.subjects.tracks import (
+    LONGEST_STEP,
+    ROUNDING,
+    SAME_PLACE,
+    SETTLED,
+    Track,
+    follow,
+    held_boxes,
+)
 from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
 from pgc_runtime.sensors.inputs import PICTURE
 from pgc_runtime.sensors.picture import Picture
@@ -29,7 +37,7 @@ from pgc_runtime.sensors.sound import Floats
 
 STEP = 0.2  # seconds that a step counts for when it comes with no time
 MOST_LOOKS = 4  # at moving things, in one frame
-FEWEST_PIXELS = 20  # along a subject's longer side; of less, a model makes anything
+FEWEST_PIXELS = 16  # the side of a square as large as a subject; of less, a model makes anything
 PLACES_KEPT = 64  # of the background, with their features
 
 Wanted = Callable[[Box], bool]
@@ -138,7 +146,7 @@ class Finder:
             if not (is_given or self._is_clear(track)):
                 continue
             if not evidence.looks:
-                if is_given or track.steady + seconds >= self._patience(track) - 1e-6:
+                if is_given or track.steady + seconds >= self._patience(track) - ROUNDING:
                     due.append(track)
             elif evidence.is_due(track):
                 last = evidence.looks[-1]
@@ -173,7 +181,7 @@ class Finder:
         return [x for x in others if x.is_named and iou(padded(x.box, 0.1), track.box)]
 
     def _pixels(self, box: Box) -> float:
-        return max(box[2] * self._shape[1], box[3] * self._shape[0])
+        return math.sqrt(area(box) * self._shape[0] * self._shape[1])
 
     def _look(self, picture: Picture, tracks: Tracks, is_given: bool) -> None:
         """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
@@ -185,7 +193,7 @@ class Finder:
             behind = dict.fromkeys(tracks, self._blank)
         else:
             empty = self._background.picture
-            behind = {x: self._known(empty, x.box) for x in tracks}
+            behind = {x: self._known(empty, x, tracks[x]) for x in tracks}
             new = {x: cut(empty, x.box) for x in tracks if behind[x] is None}
             features = self._encode([*crops, *new.values()])
             for (track, crop), rows in zip(new.items(), features[len(crops) :], strict=True):
@@ -204,11 +212,16 @@ class Finder:
             track.label = evidence.label
             self._waste += evidence.was_fruitless
 
-    def _known(self, empty: Picture, box: Box) -> Floats | None:
-        """Return the features of much the same part of the background, if that has not changed."""
-        for place in sorted(self._places, key=lambda x: -iou(x.box, box)):
-            if iou(place.box, box) < 0.4:
-                break
+    def _known(self, empty: Picture, track: Track, evidence: Evidence) -> Floats | None:
+        """Return features that can stand for those of a track's part of the background."""
+        if (
+            track.is_named
+            and track.still < SETTLED
+            and (evidence.is_sure or evidence.looks[-1].is_small)
+        ):
+            return evidence.looks[-1].background
+        near = [x for x in self._places if iou(x.box, track.box) > SAME_PLACE / 2]
+        for place in sorted(near, key=lambda x: -iou(x.box, track.box)):
             if is_alike(place.thumbnail, thumbnail(cut(empty, place.box))):
                 return place.features
         return None

@@ -9,15 +9,16 @@ import numpy as np
 from pgc_runtime.inference.result import Box
 from pgc_runtime.inference.subjects.boxes import area, iou
 from pgc_runtime.inference.subjects.motion import opencv
-from pgc_runtime.inference.subjects.scores import Scorer, sigmoid
-from pgc_runtime.inference.subjects.tracks import SAME_PLACE, SETTLED, Track
+from pgc_runtime.inference.subjects.scores import TINY, Scorer, sigmoid
+from pgc_runtime.inference.subjects.tracks import ROUNDING, SAME_PLACE, SETTLED, Track
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
 LOOKS_KEPT = 4
 SOON = 0.4  # seconds to the next look at a doubtful track
 RARELY = 30.0  # the most seconds between two looks at something that keeps changing
-# The next four are in log odds.
+FRUITLESS = 0.85  # the probability of nothing above which a look was in vain
+# The next five are in log odds.
 START = -1.5  # of each label
 DOUBT = 1.0  # taken from a poor look, and given to a label that is sure
 SURE = 1.4
@@ -43,7 +44,7 @@ def thumbnail(crop: Picture) -> Floats:
 
 def is_alike(a: Floats, b: Floats) -> bool:
     """Compare two thumbnails."""
-    return bool(np.abs(a - b).mean() < 0.5 + 0.05 * a.std())
+    return bool(np.abs(a - b).mean() < 1 + 0.05 * a.std())
 
 
 class Evidence:
@@ -56,83 +57,86 @@ class Evidence:
         self.looks: deque[Look] = deque(maxlen=LOOKS_KEPT)
         self._start = 0.0 if trusted else START
         self._age = 0.0  # of the track, at the last look
-        self._wait = 0.0
+        self._wait = 0.0  # from then to the next
         self.rescore(scorer)
 
     @property
-    def is_sure(self) -> bool:
-        return bool(self._odds.max(initial=0) >= SURE)
+    def label(self) -> str:
+        return self._scorer.labels[self._best]
 
     @property
-    def is_shaken(self) -> bool:
-        """Whether the last look spoke against a label that still holds."""
-        return self.label != self._scorer.labels[-1] and self._each[-1][self._odds.argmax()] < 0.5
+    def is_sure(self) -> bool:
+        """Whether a label holds firmly, and the last look agreed with it."""
+        return self._best >= 0 and self._odds[self._best] >= SURE and self._agrees
 
     @property
     def was_fruitless(self) -> bool:
-        return bool(self._each[-1][-1] > 0.85)
+        return bool(self._each[-1][-1] > FRUITLESS)
 
     @property
     def features(self) -> Floats:
-        """Those of the recent crop that fits best, or of the largest if none fits."""
-        if self.label == self._scorer.labels[-1]:
+        """Those of the recent crop that fits the label best, or of the largest if none fits."""
+        if self._best < 0:
             return max(self.looks, key=lambda x: area(x.box)).features
-        return self.looks[int(np.array(self._each)[:, self._odds.argmax()].argmax())].features
+        return self.looks[int(np.argmax([x[self._best] for x in self._each]))].features
 
     def rescore(self, scorer: Scorer) -> None:
         """Judge the looks that are kept afresh, as when the examples have changed."""
-        self._scorer, self.label = scorer, scorer.labels[-1]
+        self._scorer, self._best, self._agrees = scorer, -1, True
         self._odds = np.full(len(scorer.labels) - 1, self._start)
-        self._each: deque[Floats] = deque(maxlen=LOOKS_KEPT)
+        self._each: deque[Floats] = deque(maxlen=LOOKS_KEPT)  # each look's probabilities
         self.probabilities: dict[str, float] = {}
         for look in self.looks:
             self._weigh(look)
         self._wait = min(self._wait, SOON)
 
     def add(self, look: Look, age: float) -> None:
-        before = self.is_sure and not self.is_shaken
         self.looks.append(look)
         self._weigh(look)
-        if self.is_sure and not self.is_shaken:
-            self._wait = max(2 * self._wait, RARELY / 4)
-        elif self.label != self._scorer.labels[-1] and (before or self.is_shaken):
-            self._wait = SOON
+        if self.is_sure:  # but one who was taught may be known only in some poses
+            wait = max(2 * self._wait, SETTLED if self._scorer.is_taught.any() else RARELY / 4)
+        elif self._best >= 0 and not self._agrees:
+            wait = SOON
         else:
-            self._wait = max(SOON, self._wait * 1.3) * (3 if self.was_fruitless else 1)
-        self._age, self._wait = age, min(self._wait, RARELY)
+            wait = max(SOON, 1.3 * self._wait) * (3 if self.was_fruitless else 1)
+        self._age, self._wait = age, min(wait, RARELY)
 
     def is_due(self, track: Track) -> bool:
         """Tell whether a track that has had a look needs another."""
         wait, last = self._wait, self.looks[-1].box
-        has_jumped = track.jumped > self._age
-        if not self.is_sure and (has_jumped or area(track.box) > 2 * area(last)):
-            wait = SOON if track.steady >= SOON else wait  # it may be clearer now
-        elif has_jumped and not track.is_at_edge:
-            wait = min(wait, 2 * SETTLED)
-        elif track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
+        has_jumped, has_grown = track.jumped > self._age, area(track.box) > 2 * area(last)
+        if has_jumped and not track.is_at_edge if track.is_named else has_jumped or has_grown:
+            wait = max(wait / 3, SOON)
+        if track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
             wait = min(wait, 2 * SETTLED)  # what came to rest may be only something left behind
-        return track.age - self._age >= wait - 1e-6
+        return track.age - self._age >= wait - ROUNDING
 
     def _weigh(self, look: Look) -> None:
-        self._each.append(chances := self._scorer(look.features, look.background))
-        named = chances[:-1].clip(1e-6, 1 - 1e-6)
-        handicap = np.where(self._odds >= SURE, -DOUBT, DOUBT * look.is_poor)
-        step = np.maximum(np.log(named / (1 - named)) - handicap, WORST_LOOK)
-        step = np.minimum(step, SURE - START - DOUBT if look.is_small else np.inf)
-        for index in map(self._scorer.labels.index, set(look.others) & set(self._scorer.labels)):
-            step[index] = min(step[index], 0)
-        odds = (self._odds + step).clip(START, SUREST)
-        if self._odds.max(initial=0) > 0 and odds[holder := self._odds.argmax()] > 0:
-            odds = np.where(np.arange(len(odds)) == holder, odds, odds.clip(START, 0))
-        self._odds = odds  # a label must fall before another takes its place
-        # The best label has the probability of its odds, and the rest share what is left.
-        mean, best = np.mean(self._each, axis=0, dtype=float) + 1e-9, -1
-        if self._odds.max(initial=0) > 0:
-            best = int(self._odds.argmax())
-            score = float(sigmoid(self._odds[best]))
-        else:
-            score = max(mean[-1], 1 - float(sigmoid(self._odds.max(initial=-SUREST))))
-        mean *= (1 - score) / (mean.sum() - mean[best] + 1e-12)
-        mean[best] = score
-        self.label = self._scorer.labels[best]
-        self.probabilities = dict(zip(self._scorer.labels, mean.clip(0, 1).tolist(), strict=True))
+        self._each.append(self._scorer(look.features, look.background))
+        chances, is_taught = self._each[-1][:-1].copy(), self._scorer.is_taught[:-1]
+        holder, steps = self._best, np.full(len(chances), -DOUBT * look.is_poor)
+        if holder >= 0 and self._odds[holder] >= SURE:
+            steps[holder] = DOUBT
+            if is_taught[holder]:  # to look like any person is nothing against being the postman
+                chances[holder] += chances[~is_taught].sum()
+                chances[~is_taught] = 0
+        steps += np.log((chances + TINY) / (1 - np.minimum(chances, 1) + TINY))
+        most = np.full(len(steps), SURE - START - DOUBT if look.is_small else np.inf)
+        most[[self._scorer.labels.index(x) for x in look.others if x in self._scorer.labels]] = 0
+        odds = (self._odds + steps.clip(WORST_LOOK, most)).clip(START, SUREST)
+        if holder >= 0 and odds[holder] > 0:  # it must fall before another of the head's may rise
+            may_rise = is_taught | (np.arange(len(odds)) == holder)
+            odds = np.where(may_rise, odds, np.minimum(odds, 0))
+        self._odds, self._best = odds, int(odds.argmax()) if odds.max(initial=0) > 0 else -1
+        self._agrees = self._best < 0 or bool(chances[self._best] > 0.5)
+        self._share_out()
+
+    def _share_out(self) -> None:
+        """The best label has the probability of its odds, and the rest share what is left."""
+        mean = np.mean(self._each, axis=0, dtype=float) + TINY
+        named = float(sigmoid(self._odds.max(initial=-np.inf)))
+        score = named if self._best >= 0 else min(max(mean[-1], 1 - named), 1)
+        mean[self._best] = 0
+        mean *= (1 - score) / (mean.sum() or 1)
+        mean[self._best] = score
+        self.probabilities = dict(zip(self._scorer.labels, mean.tolist(), strict=True))

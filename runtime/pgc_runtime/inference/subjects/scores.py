@@ -6,64 +6,76 @@ import numpy as np
 
 from pgc_core import Calibrator
 from pgc_core.arrays import softmax
+from pgc_core.head import Head
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.sensors.sound import Floats
 
-RISE = 1.5  # of a label's logit above the background's, at which it is as likely as not
-STEEPNESS = 2.0
-ALIKE = 0.85  # the cosine with an example at which a crop is as likely as not the same thing
+RISE = 1.5  # of a label's logit over the background's, past the others', for even odds
+STEEPNESS = 2.0  # the log odds that each further unit of that rise adds
+NEARNESS = 0.45  # a crop's distance from an example, over its background's, for even odds
+SHARPNESS = 10.0  # the power of that ratio that gives the odds
+TINY = 1e-6
 
 
 def subject_probabilities(logits: Floats, background_logits: Floats) -> Floats:
     """Map crops' (..., classes) logits and their backgrounds' to (..., classes + 1).
 
-    The last column is "nothing".
+    The last column is "nothing". A label must be the crop's best, and also have risen.
     """
     rise = logits - background_logits
     rivals = (rise.sum(-1, keepdims=True) - rise) / rise.shape[-1]  # "nothing" never rises
     is_new = sigmoid(STEEPNESS * (rise - rivals - RISE))
     # A label that the background has too, and that has not risen, is that of the place.
     is_of_place = softmax(background_logits) * (1 - is_new)
-    named = softmax(logits + np.log(1 - is_of_place + 1e-6)) * is_new
+    named = softmax(logits + np.log(1 - is_of_place + TINY)) * is_new
     return np.concatenate([named, np.maximum(1 - named.sum(-1, keepdims=True), 0)], -1)
 
 
 def subject_labels(calibrator: Calibrator[Any]) -> tuple[str, ...]:
-    names = dict.fromkeys(
-        [*calibrator.labels, *(x.label for x in calibrator.examples if x.is_subject)]
-    )
+    taught = (x.label for x in calibrator.examples if x.is_subject)
+    names = dict.fromkeys([*calibrator.labels, *taught])
     return tuple(x for x in names if label_key(x) != NOTHING)
 
 
 class Scorer:
-    """A bundle's head, and the examples that a calibrator holds at one moment."""
+    """A bundle's head, and the examples that a calibrator holds at one moment.
 
-    def __init__(self, head: Any, calibrator: Calibrator[Any], view: str) -> None:
-        self.head, self.examples = head, calibrator.examples
-        self.labels = (*subject_labels(calibrator), NOTHING)
+    `labels` end with "nothing", and `is_taught` marks those of them that only examples name.
+    """
+
+    def __init__(self, head: Head, calibrator: Calibrator[Any], view: str) -> None:
+        self.examples, self.labels = calibrator.examples, (*subject_labels(calibrator), NOTHING)
         places = {label: index for index, label in enumerate(self.labels)}
         own = (*calibrator.labels[: calibrator.catalogue.known], NOTHING)
-        self._columns = np.array([places.get(x, -1) for x in own])
-        self._taught = np.array([places.get(x.label, -1) for x in self.examples], int)
-        self._features = calibrator.example_features(view)
-
-    def frozen(self, crop: Floats, background: Floats) -> Floats:
-        """Map two (width,) features to the probability of each of `labels`, by the head alone."""
-        total = np.zeros(len(self.labels), np.float32)
-        np.add.at(
-            total, self._columns, subject_probabilities(self.head(crop), self.head(background))
-        )
-        return total
+        self._head, self._columns = head, np.array([places.get(x, -1) for x in own])
+        self.is_taught = ~np.isin(self.labels, own)
+        features = calibrator.example_features(view)
+        rows = [
+            row
+            for row, x in enumerate(self.examples)
+            if features[row].any() and (x.label in places or label_key(x.label) == NOTHING)
+        ]
+        self._features = features[rows]
+        self._classes = np.array([places.get(self.examples[row].label, -1) for row in rows], int)
 
     def __call__(self, crop: Floats, background: Floats) -> Floats:
-        total = self.frozen(crop, background)
-        if self.examples:
-            cosines = self._features @ crop / np.linalg.norm(crop)
-            weight = sigmoid(40 * (cosines.max() - ALIKE))
-            total *= 1 - weight
-            np.add.at(total, self._taught, weight * softmax(40 * cosines))
+        """Map two (width,) features to the probability of each of `labels`."""
+        total = np.zeros(len(self.labels), np.float32)
+        frozen = subject_probabilities(self._head(crop), self._head(background))
+        np.add.at(total, self._columns, frozen)
+        if len(self._features):
+            # Distances differ in scale from model to model, so the background's is the unit.
+            near, unit = (self._log_distances(x) for x in (crop, background))
+            nearest = near.argmin()
+            share = sigmoid(SHARPNESS * (np.log(NEARNESS) + unit[nearest] - near[nearest]))
+            total *= 1 - share
+            np.add.at(total, self._classes, share * softmax(-2 * SHARPNESS * near))
         return total
+
+    def _log_distances(self, features: Floats) -> Floats:
+        cosines = self._features @ features / (np.linalg.norm(features) + TINY)
+        return np.log(np.maximum(1 - cosines, TINY))
 
 
 def sigmoid(x: Floats) -> Floats:

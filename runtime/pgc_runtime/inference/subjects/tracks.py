@@ -23,6 +23,7 @@ SETTLED = 1.0  # seconds in one place, after which a track is at rest
 TRAVEL = 0.25  # the share of its own size by which a track must move to have travelled
 EDGE = 0.01  # the share of the picture within which a side is at its edge
 LONGEST_STEP = 2.0  # seconds; a longer wait counts as this, so that nothing fades unseen
+ROUNDING = 1e-6  # seconds
 AXES = (0, 1)  # across and down
 MOST_LOST = 32
 
@@ -118,7 +119,7 @@ def follow(
             track.lost += seconds
     seen = [*(x for x in tracks if x.is_seen), *map(Track, spare.values())]
     lost = [
-        x for x in tracks if not x.is_seen and x.lost <= COAST / (1 if x.is_named else 2) + 1e-6
+        x for x in tracks if not x.is_seen and x.lost <= COAST / (1 if x.is_named else 2) + ROUNDING
     ]
     return seen + lost[:MOST_LOST]
 
