@@ -12,7 +12,6 @@ from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, follow, held_box
 from pgc_runtime.sensors.picture import Picture
 
 MARGIN = 0.08  # around a subject, as a share of its longer side
-GREY = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +23,17 @@ class Crop:
 
 
 def cut(picture: Picture, box: Box) -> Picture:
-    """Return a box and its margin, on a grey square. A square of the picture shows its neighbours."""
+    """Return a box and its margin, on a square of their mean colour.
+
+    A square of the picture would show the neighbours, and on grey, any flat patch is a parcel.
+    """
     (height, width), (left, top, across, down) = picture.shape[:2], box
     margin = MARGIN * max(across * width, down * height)
     x, y = margin / width, margin / height
     part = picture[slices((left - x, top - y, across + 2 * x, down + 2 * y), picture.shape)]
     rows, columns = part.shape[:2]
     side = max(rows, columns)
-    crop = np.full((side, side, 3), GREY, np.uint8)
+    crop = np.full((side, side, 3), part.mean((0, 1)), np.uint8)
     crop[(side - rows) // 2 :, (side - columns) // 2 :][:rows, :columns] = part
     return crop
 

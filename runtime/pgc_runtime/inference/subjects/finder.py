@@ -17,7 +17,7 @@ from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import NOTHING, Box, Result, Subject
 from pgc_runtime.inference.subjects.boxes import WHOLE, area, iou, padded
-from pgc_runtime.inference.subjects.crops import GREY, cut
+from pgc_runtime.inference.subjects.crops import cut
 from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
 from pgc_runtime.inference.subjects.motion import MEMORY, Background
 from pgc_runtime.inference.subjects.scores import Scorer
@@ -85,7 +85,7 @@ class Finder:
         wanted = {
             x: evidence
             for x, evidence in self._tracks.items()
-            if (x.is_seen or not (is_given or x.is_at_edge)) and is_wanted(viewport.outward(x.box))
+            if (x.is_seen or not is_given) and is_wanted(viewport.outward(x.box))
         }
         self._look(picture, self._due(picture, wanted, seconds, is_given), is_given)
         return self._result(viewport, wanted)
@@ -172,7 +172,9 @@ class Finder:
         is_part = any(
             x.still < SETTLED and area(x.box) > 2 * area(track.box) for x in self._beside(track)
         )
-        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS
+        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS * (
+            1 + track.is_at_edge
+        )
         return track.is_seen and is_large and not is_part
 
     def _beside(self, track: Track) -> list[Track]:
@@ -187,7 +189,7 @@ class Finder:
         """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
         crops = [cut(picture, x.box) for x in tracks]
         if is_given or self._background is None:  # a detector also finds what never moved
-            blank = [np.full((1, 1, 3), GREY, np.uint8)] if crops and self._blank is None else []
+            blank = [np.full((1, 1, 3), 128, np.uint8)] if crops and self._blank is None else []
             features = self._encode(crops + blank)
             self._blank = features[-1] if blank else self._blank
             behind = dict.fromkeys(tracks, self._blank)

@@ -105,7 +105,7 @@ class Evidence:
         """Tell whether a track that has had a look needs another."""
         wait, last = self._wait, self.looks[-1].box
         has_jumped, has_grown = track.jumped > self._age, area(track.box) > 2 * area(last)
-        if has_jumped and not track.is_at_edge if track.is_named else has_jumped or has_grown:
+        if (has_jumped and track.steady >= SOON) or (has_grown and not self.is_sure):
             wait = max(wait / 3, SOON)
         if track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
             wait = min(wait, 2 * SETTLED)  # what came to rest may be only something left behind
@@ -114,7 +114,7 @@ class Evidence:
     def _weigh(self, look: Look) -> None:
         self._each.append(self._scorer(look.features, look.background))
         chances, is_taught = self._each[-1][:-1].copy(), self._scorer.is_taught[:-1]
-        holder, steps = self._best, np.full(len(chances), -DOUBT * look.is_poor)
+        holder, steps = self._best, np.full(len(chances), -DOUBT * (look.is_poor or look.is_small))
         if holder >= 0 and self._odds[holder] >= SURE:
             steps[holder] = DOUBT
             if is_taught[holder]:  # to look like any person is nothing against being the postman

@@ -24,8 +24,9 @@ def subject_probabilities(logits: Floats, background_logits: Floats) -> Floats:
     The last column is "nothing". A label must be the crop's best, and also have risen.
     """
     rise = logits - background_logits
-    rivals = (rise.sum(-1, keepdims=True) - rise) / rise.shape[-1]  # "nothing" never rises
-    is_new = sigmoid(STEEPNESS * (rise - rivals - RISE))
+    # Blur or light moves all logits alike. The median of all but the highest says how far.
+    rivals = np.sort(np.concatenate([rise, np.zeros_like(rise[..., :1])], -1))[..., :-1]
+    is_new = sigmoid(STEEPNESS * (rise - np.median(rivals, -1, keepdims=True) - RISE))
     # A label that the background has too, and that has not risen, is that of the place.
     is_of_place = softmax(background_logits) * (1 - is_new)
     named = softmax(logits + np.log(1 - is_of_place + TINY)) * is_new

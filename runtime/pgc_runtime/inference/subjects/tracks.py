@@ -118,10 +118,15 @@ def follow(
         else:
             track.lost += seconds
     seen = [*(x for x in tracks if x.is_seen), *map(Track, spare.values())]
-    lost = [
-        x for x in tracks if not x.is_seen and x.lost <= COAST / (1 if x.is_named else 2) + ROUNDING
-    ]
+    lost = [x for x in tracks if not x.is_seen and x.lost <= _patience(x, are_whole) + ROUNDING]
     return seen + lost[:MOST_LOST]
+
+
+def _patience(track: Track, are_whole: bool) -> float:
+    """Return the seconds for which a track may be lost."""
+    if track.is_at_edge and track.still < SETTLED and not are_whole:
+        return 0  # it has left, and would only take up with the next thing there
+    return COAST if track.is_named else COAST / 2
 
 
 def _cost(track: Track, expected: Box, box: Box, seconds: float) -> float:
