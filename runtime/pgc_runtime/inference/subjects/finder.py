@@ -17,11 +17,19 @@ from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import NOTHING, Box, Result, Subject
 from pgc_runtime.inference.subjects.boxes import WHOLE, area, iou, padded
-from pgc_runtime.inference.subjects.crops import GREY, cut
+from pgc_runtime.inference.subjects.crops import cut
 from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
 from pgc_runtime.inference.subjects.motion import MEMORY, Background
 from pgc_runtime.inference.subjects.scores import Scorer
-from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, SETTLED, Track, follow, held_boxes
+from pgc_runtime.inference.subjects.tracks import (
+    LONGEST_STEP,
+    ROUNDING,
+    SAME_PLACE,
+    SETTLED,
+    Track,
+    follow,
+    held_boxes,
+)
 from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
 from pgc_runtime.sensors.inputs import PICTURE
 from pgc_runtime.sensors.picture import Picture
@@ -29,7 +37,7 @@ from pgc_runtime.sensors.sound import Floats
 
 STEP = 0.2  # seconds that a step counts for when it comes with no time
 MOST_LOOKS = 4  # at moving things, in one frame
-FEWEST_PIXELS = 20  # along a subject's longer side; of less, a model makes anything
+FEWEST_PIXELS = 16  # the side of a square as large as a subject; of less, a model makes anything
 PLACES_KEPT = 64  # of the background, with their features
 
 Wanted = Callable[[Box], bool]
@@ -77,7 +85,7 @@ class Finder:
         wanted = {
             x: evidence
             for x, evidence in self._tracks.items()
-            if (x.is_seen or not (is_given or x.is_at_edge)) and is_wanted(viewport.outward(x.box))
+            if (x.is_seen or not is_given) and is_wanted(viewport.outward(x.box))
         }
         self._look(picture, self._due(picture, wanted, seconds, is_given), is_given)
         return self._result(viewport, wanted)
@@ -138,11 +146,7 @@ class Finder:
             if not (is_given or self._is_clear(track)):
                 continue
             if not evidence.looks:
-                has_settled = track.still + seconds >= SETTLED * (1 + self._waste)
-                is_steady = (
-                    track.steady + seconds >= min(SOON * (1 + self._waste / 4), SETTLED) - 0.05
-                )
-                if is_given or (track.has_travelled and is_steady) or has_settled:
+                if is_given or track.steady + seconds >= self._patience(track) - ROUNDING:
                     due.append(track)
             elif evidence.is_due(track):
                 last = evidence.looks[-1]
@@ -157,12 +161,20 @@ class Finder:
         new = sum(not tracks[x].looks for x in due) if is_given else 0
         return {x: tracks[x] for x in due[: max(MOST_LOOKS, new)]}
 
+    def _patience(self, track: Track) -> float:
+        """Return the seconds that a track must hold steady for a first look: more, in a storm."""
+        if track.has_travelled:
+            return min(SOON * (1 + self._waste // 3), SETTLED)
+        return SETTLED * (1 + self._waste)
+
     def _is_clear(self, track: Track) -> bool:
         """Tell whether a track is in view, large enough, and no stray part of a passing subject."""
         is_part = any(
             x.still < SETTLED and area(x.box) > 2 * area(track.box) for x in self._beside(track)
         )
-        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS
+        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS * (
+            1 + track.is_at_edge
+        )
         return track.is_seen and is_large and not is_part
 
     def _beside(self, track: Track) -> list[Track]:
@@ -171,19 +183,19 @@ class Finder:
         return [x for x in others if x.is_named and iou(padded(x.box, 0.1), track.box)]
 
     def _pixels(self, box: Box) -> float:
-        return max(box[2] * self._shape[1], box[3] * self._shape[0])
+        return math.sqrt(area(box) * self._shape[0] * self._shape[1])
 
     def _look(self, picture: Picture, tracks: Tracks, is_given: bool) -> None:
         """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
         crops = [cut(picture, x.box) for x in tracks]
         if is_given or self._background is None:  # a detector also finds what never moved
-            blank = [np.full((1, 1, 3), GREY, np.uint8)] if crops and self._blank is None else []
+            blank = [np.full((1, 1, 3), 128, np.uint8)] if crops and self._blank is None else []
             features = self._encode(crops + blank)
             self._blank = features[-1] if blank else self._blank
             behind = dict.fromkeys(tracks, self._blank)
         else:
             empty = self._background.picture
-            behind = {x: self._known(empty, x.box) for x in tracks}
+            behind = {x: self._known(empty, x, tracks[x]) for x in tracks}
             new = {x: cut(empty, x.box) for x in tracks if behind[x] is None}
             features = self._encode([*crops, *new.values()])
             for (track, crop), rows in zip(new.items(), features[len(crops) :], strict=True):
@@ -202,11 +214,16 @@ class Finder:
             track.label = evidence.label
             self._waste += evidence.was_fruitless
 
-    def _known(self, empty: Picture, box: Box) -> Floats | None:
-        """Return the features of much the same part of the background, if that has not changed."""
-        for place in sorted(self._places, key=lambda x: -iou(x.box, box)):
-            if iou(place.box, box) < 0.4:
-                break
+    def _known(self, empty: Picture, track: Track, evidence: Evidence) -> Floats | None:
+        """Return features that can stand for those of a track's part of the background."""
+        if (
+            track.is_named
+            and track.still < SETTLED
+            and (evidence.is_sure or evidence.looks[-1].is_small)
+        ):
+            return evidence.looks[-1].background
+        near = [x for x in self._places if iou(x.box, track.box) > SAME_PLACE / 2]
+        for place in sorted(near, key=lambda x: -iou(x.box, track.box)):
             if is_alike(place.thumbnail, thumbnail(cut(empty, place.box))):
                 return place.features
         return None
