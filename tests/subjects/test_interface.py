@@ -130,8 +130,13 @@ def test_many_boxes_are_all_looked_at_and_one_may_reach_past_the_edge(classifier
 
 @pytest.mark.parametrize(
     "boxes",
-    [5, "0,0,1,1", (0, 0, 1, 1), [(0, 0, 1)], [(0, 0, 0, 1)], [(9, 9, -5, -5)], [(400, 0, 9, 9)]]
-    + [[(0, 0, np.nan, 1)], [None], [{"left": 0}]],
+    [
+        *(5, "0,0,1,1", (0, 0, 1, 1), [None], [{"left": 0}]),
+        *(
+            [x]
+            for x in [(0, 0, 1), (0, 0, 0, 1), (9, 9, -5, -5), (400, 0, 9, 9), (0, 0, np.nan, 1)]
+        ),
+    ],
 )
 def test_bad_boxes_are_refused_and_change_nothing(classifier, pictures, boxes):
     before = played(classifier, pictures)

@@ -8,7 +8,7 @@ import numpy as np
 from pgc_runtime.inference.result import Box
 from pgc_runtime.inference.subjects.boxes import slices
 from pgc_runtime.inference.subjects.motion import Background
-from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, follow, held_boxes
+from pgc_runtime.inference.subjects.tracks import LONGEST_STEP, Track, follow, held_boxes
 from pgc_runtime.sensors.picture import Picture
 
 MARGIN = 0.08  # around a subject, as a share of its longer side
@@ -40,7 +40,8 @@ def cut(picture: Picture, box: Box) -> Picture:
 
 def moving_crops(moments: Iterable[tuple[float, Picture]]) -> Iterator[Crop]:
     """Yield a crop of all that stands out in each of one camera's pictures, given with seconds."""
-    background, tracks, last = None, [], 0.0
+    tracks: list[Track] = []
+    background, last = None, 0.0
     for time, picture in moments:
         if background is None or background.picture.shape != picture.shape or time < last:
             background, tracks = Background(picture), []

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -39,9 +40,18 @@ STEP = 0.2  # seconds that a step counts for when it comes with no time
 MOST_LOOKS = 4  # at moving things, in one frame
 FEWEST_PIXELS = 16  # the side of a square as large as a subject; of less, a model makes anything
 PLACES_KEPT = 64  # of the background, with their features
+BLANK = np.full((1, 1, 3), 128, np.uint8)  # stands for the background of a detector's boxes
 
 Wanted = Callable[[Box], bool]
 Tracks = Mapping[Track, Evidence]
+
+
+class Place(NamedTuple):
+    """A part of the background that the model has seen."""
+
+    box: Box
+    thumbnail: Floats
+    features: Floats
 
 
 def picture_view(network: Network) -> str:
@@ -62,8 +72,8 @@ class Finder:
         self._scorer = Scorer(self._head, calibration.calibrator, self._view)
         self._background: Background | None = None
         self._tracks: Tracks = {}
-        self._places: deque[Look] = deque(maxlen=PLACES_KEPT)
-        self._blank: Floats | None = None  # the features of a crop with nothing in it
+        self._places: deque[Place] = deque(maxlen=PLACES_KEPT)
+        self._blank: Floats | None = None  # the features of BLANK
         self._shape: tuple[int, ...] = ()
         self._time: float | None = None
         self._waste = 0.0  # the number of recent looks that found nothing
@@ -152,10 +162,8 @@ class Finder:
                 last = evidence.looks[-1]
                 if not is_alike(last.thumbnail, thumbnail(cut(picture, track.box))):
                     due.append(track)
-                else:
-                    evidence.add(
-                        replace(last, is_poor=True), track.age
-                    )  # the model would say the same again
+                else:  # the model would say the same again
+                    evidence.add(replace(last, is_poor=True), track.age)
                     track.label = evidence.label
         due.sort(key=lambda x: (len(tracks[x].looks), -area(x.box)))
         new = sum(not tracks[x].looks for x in due) if is_given else 0
@@ -172,10 +180,8 @@ class Finder:
         is_part = any(
             x.still < SETTLED and area(x.box) > 2 * area(track.box) for x in self._beside(track)
         )
-        is_large = track.is_named or self._pixels(track.box) >= FEWEST_PIXELS * (
-            1 + track.is_at_edge
-        )
-        return track.is_seen and is_large and not is_part
+        fewest = 0 if track.is_named else FEWEST_PIXELS * (2 if track.is_at_edge else 1)
+        return track.is_seen and self._pixels(track.box) >= fewest and not is_part
 
     def _beside(self, track: Track) -> list[Track]:
         """Return the named tracks that touch one with no name yet."""
@@ -187,23 +193,25 @@ class Finder:
 
     def _look(self, picture: Picture, tracks: Tracks, is_given: bool) -> None:
         """Encode the tracks' crops, and those of their backgrounds that are not known, together."""
-        crops = [cut(picture, x.box) for x in tracks]
+        crops = {x: cut(picture, x.box) for x in tracks}
         if is_given or self._background is None:  # a detector also finds what never moved
-            blank = [np.full((1, 1, 3), 128, np.uint8)] if crops and self._blank is None else []
-            features = self._encode(crops + blank)
-            self._blank = features[-1] if blank else self._blank
-            behind = dict.fromkeys(tracks, self._blank)
+            is_due = crops and self._blank is None
+            rows = self._encode([*crops.values(), *[BLANK] * bool(is_due)])
+            self._blank = rows[-1] if is_due else self._blank
+            behind = {x: self._blank for x in tracks if self._blank is not None}
         else:
             empty = self._background.picture
-            behind = {x: self._known(empty, x, tracks[x]) for x in tracks}
-            new = {x: cut(empty, x.box) for x in tracks if behind[x] is None}
-            features = self._encode([*crops, *new.values()])
-            for (track, crop), rows in zip(new.items(), features[len(crops) :], strict=True):
-                behind[track] = rows
-                self._places.append(Look(track.box, thumbnail(crop), rows, rows))
-        for (track, evidence), crop, rows in zip(tracks.items(), crops, features, strict=False):
-            look = Look(track.box, thumbnail(crop), rows, behind[track])
-            if track.age and not is_given:
+            known = {x: self._known(empty, x, tracks[x]) for x in tracks}
+            new = {x: cut(empty, x.box) for x in tracks if known[x] is None}
+            rows = self._encode([*crops.values(), *new.values()])
+            behind = dict(zip(new, rows[len(crops) :], strict=True))
+            self._places.extend(Place(x.box, thumbnail(new[x]), behind[x]) for x in new)
+            behind |= {x: features for x, features in known.items() if features is not None}
+        for (track, evidence), features in zip(tracks.items(), rows, strict=False):
+            look = Look(track.box, thumbnail(crops[track]), features, behind[track])
+            if is_given:
+                look = replace(look, is_against_blank=True, is_poor=bool(evidence.looks))
+            elif track in self._tracks:
                 look = replace(
                     look,
                     is_poor=track.is_at_edge or not track.has_travelled,
@@ -212,15 +220,12 @@ class Finder:
                 )
             evidence.add(look, track.age)
             track.label = evidence.label
-            self._waste += evidence.was_fruitless
+            self._waste += evidence.was_fruitless and not is_given
 
     def _known(self, empty: Picture, track: Track, evidence: Evidence) -> Floats | None:
         """Return features that can stand for those of a track's part of the background."""
-        if (
-            track.is_named
-            and track.still < SETTLED
-            and (evidence.is_sure or evidence.looks[-1].is_small)
-        ):
+        is_passing = track.is_named and track.still < SETTLED
+        if is_passing and (evidence.is_sure or evidence.looks[-1].is_small):
             return evidence.looks[-1].background
         near = [x for x in self._places if iou(x.box, track.box) > SAME_PLACE / 2]
         for place in sorted(near, key=lambda x: -iou(x.box, track.box)):

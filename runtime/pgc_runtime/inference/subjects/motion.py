@@ -55,25 +55,19 @@ class Background:
 
         `seconds` have passed since the last picture. What lies in a `held` box never fades.
         """
-        small, free = _small(picture), _outside(held, self._age.shape)
+        cv2, small, free = opencv(), _small(picture), _outside(held, self._age.shape)
         least = max(CONTRAST * float(small[::4, ::4].mean()), FAINTEST)
         change = _distance(small, self._mean)
         if is_stirred := change[::4, ::4].mean() > least / 8:
-            is_upheaval = ((change > least) & free).mean() > UPHEAVAL
-            self._steady(small, picture)
-            self._relight(small, free)
-            if is_upheaval:
-                self._shade(small, free & (_distance(small, self._mean) < 4 * least))
-                if ((_distance(small, self._mean) > least) & free).mean() > UPHEAVAL / 2:
-                    self._restart(small, picture, free)
+            self._explain(small, picture, free, least)
             change = _distance(small, self._mean)
         noise = float(np.quantile(change[::8, ::8], 0.25))
-        usual = np.maximum(opencv().dilate(self._deviation, None), noise)
+        usual = np.maximum(cv2.dilate(self._deviation, None), noise)
         limit = np.maximum(DEVIATIONS * usual, least)
         mask, change = self._foreground(small, change, limit)
         boxes, ghosts = self._boxes(small, mask, free)
 
-        cv2, calm = opencv(), free & _outside(boxes, free.shape)
+        calm = free & _outside(boxes, free.shape)
         if is_stirred:
             self._shade(small, calm & (1 - mask))
         self._age = (self._age + np.float32(seconds) * (1 + GHOST_HASTE * ghosts)) * (mask & free)
@@ -90,6 +84,20 @@ class Background:
             self._copy(picture, calm & (change < limit))
         return boxes
 
+    def _explain(self, small: Levels, picture: Picture, free: Mask, least: float) -> None:
+        """Put a change down to the camera or the light, and start again if much is left over."""
+
+        def changed() -> float:
+            return float(((_distance(small, self._mean) > least) & free).mean())
+
+        is_upheaval = changed() > UPHEAVAL
+        self._steady(small, picture)
+        self._relight(small, free)
+        if is_upheaval:
+            self._shade(small, free & (_distance(small, self._mean) < 4 * least))
+            if changed() > UPHEAVAL / 2:
+                self._restart(small, picture, free)
+
     def _steady(self, small: Levels, picture: Picture) -> None:
         """Move the background with a camera that shakes."""
         cv2, shape = opencv(), self._age.shape
@@ -99,7 +107,7 @@ class Background:
         before, now = (x - cv2.blur(x, (9, 9)) for x in greys)
         window = cv2.createHanningWindow(shape[::-1], cv2.CV_32F)
         shift = np.round(cv2.phaseCorrelate(before * window, now * window)[0])
-        if not 0 < np.hypot(*shift) < LARGEST_JOLT * shape[1]:
+        if not 0 < np.hypot(*shift) < LARGEST_JOLT * small.shape[1]:
             return
         gains = np.abs(now - before) - np.abs(now - _shifted(before, shift, before))
         if np.count_nonzero(gains > 1) > 2 * np.count_nonzero(gains < -1):  # or a subject moved

@@ -13,7 +13,8 @@ from pgc_runtime.sensors.sound import Floats
 
 RISE = 1.5  # of a label's logit over the background's, past the others', for even odds
 STEEPNESS = 2.0  # the log odds that each further unit of that rise adds
-NEARNESS = 0.45  # a crop's distance from an example, over its background's, for even odds
+NEARNESS = 0.42  # a crop's distance from an example, over its background's, for even odds
+NEARNESS_TO_BLANK = 0.3  # the same over a blank picture's, which is further from everything
 SHARPNESS = 10.0  # the power of that ratio that gives the odds
 TINY = 1e-6
 
@@ -60,7 +61,7 @@ class Scorer:
         self._features = features[rows]
         self._classes = np.array([places.get(self.examples[row].label, -1) for row in rows], int)
 
-    def __call__(self, crop: Floats, background: Floats) -> Floats:
+    def __call__(self, crop: Floats, background: Floats, is_blank: bool = False) -> Floats:
         """Map two (width,) features to the probability of each of `labels`."""
         total = np.zeros(len(self.labels), np.float32)
         frozen = subject_probabilities(self._head(crop), self._head(background))
@@ -68,8 +69,8 @@ class Scorer:
         if len(self._features):
             # Distances differ in scale from model to model, so the background's is the unit.
             near, unit = (self._log_distances(x) for x in (crop, background))
-            nearest = near.argmin()
-            share = sigmoid(SHARPNESS * (np.log(NEARNESS) + unit[nearest] - near[nearest]))
+            nearest, even = near.argmin(), NEARNESS_TO_BLANK if is_blank else NEARNESS
+            share = sigmoid(SHARPNESS * (np.log(even) + unit[nearest] - near[nearest]))
             total *= 1 - share
             np.add.at(total, self._classes, share * softmax(-2 * SHARPNESS * near))
         return total

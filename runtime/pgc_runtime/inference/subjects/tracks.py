@@ -134,15 +134,10 @@ def _cost(track: Track, expected: Box, box: Box, seconds: float) -> float:
     overlap = max(iou(expected, box), iou(track.box, box))
     lengths = math.dist(centre(expected), centre(box)) / max(*expected[2:], *box[2:])
     growth = abs(math.log(area(box) / area(expected)))
-    if area(box) < area(expected) / 8:
-        return math.inf  # a scrap of what has gone
-    if not overlap and (
-        track.is_named
-        and track.is_at_edge
-        and track.has_travelled
-        or lengths > 0.5 + SPEED * seconds
-        or growth > math.log(4)
-    ):
+    is_scrap = area(box) < area(expected) / 8
+    is_leaving = track.is_named and track.is_at_edge and track.has_travelled
+    is_too_far = lengths > 0.5 + SPEED * seconds or growth > math.log(4)
+    if is_scrap or (not overlap and (is_leaving or is_too_far)):
         return math.inf
     return lengths + growth / 2 - overlap - track.is_named / 2
 
