@@ -132,10 +132,7 @@ def test_many_boxes_are_all_looked_at_and_one_may_reach_past_the_edge(classifier
     "boxes",
     [
         *(5, "0,0,1,1", (0, 0, 1, 1), [None], [{"left": 0}]),
-        *(
-            [x]
-            for x in [(0, 0, 1), (0, 0, 0, 1), (9, 9, -5, -5), (400, 0, 9, 9), (0, 0, np.nan, 1)]
-        ),
+        *([x] for x in [(0, 0, 1), (0, 0, 0, 1), (9, 9, -5, -5), (400, 0, 9, 9), [np.nan] * 4]),
     ],
 )
 def test_bad_boxes_are_refused_and_change_nothing(classifier, pictures, boxes):

@@ -9,12 +9,15 @@ from subjects import films
 from subjects.films import CYAN, MAGENTA, Actor, figure, film, garden, sitter, visits, walker
 
 PERSON, CAR = figure(MAGENTA), figure(CYAN, (40, 80))
+LONGEST_BLINDNESS = 3  # seconds, for one who arrives inside a shadow, a beam or a downpour
 LOOKS_OF_A_VISIT = 8  # runs of the model, those of the background among them
 
 
-def assert_visits(found, expected, leeway=1.5):
+def assert_visits(found, expected, leeway=1.5, delay=None):
+    """An event starts within `delay` seconds, by default the `leeway` within which it ends."""
     assert [x[0] for x in found] == [x[0] for x in expected], found
-    np.testing.assert_allclose([x[1:] for x in found], [x[1:] for x in expected], atol=leeway)
+    errors = np.abs(np.subtract([x[1:] for x in found], [x[1:] for x in expected]))
+    assert (errors <= [delay or leeway, leeway]).all(), found
 
 
 def test_a_still_scene_runs_no_model(classifier, batches):
@@ -136,13 +139,13 @@ def sparing_colour(nuisance):
 def test_visitors_are_found_during_a_nuisance_and_right_after(classifier, nuisance):
     actors = [walker(PERSON, 5, 4), walker(PERSON, 10, 4, y=0.7)]
     found = visits(classifier, film(garden(), 17, actors, sparing_colour(nuisance)))
-    assert_visits(found, [("a person", 5, 9), ("a person", 10, 14)])
+    assert_visits(found, [("a person", 5, 9), ("a person", 10, 14)], delay=LONGEST_BLINDNESS)
 
 
 @pytest.mark.parametrize("nuisance", films.NUISANCES)
 def test_a_sitter_outlasts_a_nuisance(classifier, nuisance):
     moments = film(garden(), 24, [sitter(PERSON, 1, 18)], sparing_colour(nuisance))
-    assert_visits(visits(classifier, moments), [("a person", 1, 18)])
+    assert_visits(visits(classifier, moments), [("a person", 1, 18)], delay=LONGEST_BLINDNESS)
 
 
 @pytest.mark.parametrize(

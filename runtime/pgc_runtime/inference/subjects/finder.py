@@ -181,7 +181,8 @@ class Finder:
             x.still < SETTLED and area(x.box) > 2 * area(track.box) for x in self._beside(track)
         )
         fewest = 0 if track.is_named else FEWEST_PIXELS * (2 if track.is_at_edge else 1)
-        return track.is_seen and self._pixels(track.box) >= fewest and not is_part
+        is_guessed = not track.is_seen or (track.hidden and track.still < SETTLED)
+        return self._pixels(track.box) >= fewest and not (is_guessed or is_part)
 
     def _beside(self, track: Track) -> list[Track]:
         """Return the named tracks that touch one with no name yet."""

@@ -155,21 +155,30 @@ def _gather_parts(
 
 
 def _share_boxes(matched: dict[Track, Box], expected: dict[Track, Box]) -> dict[Track, Box]:
-    """Where named tracks meet in one box, each keeps its size. Return those left without one."""
+    """Where a named track meets another in one box, each keeps its size. Return the hidden."""
     hidden, whole = {}, dict(matched)
     for track, box in whole.items():
         is_joined = share_within(track.box, box) > 0.9 and iou(track.box, box) < 0.75
         if track.is_named and track.still >= SETTLED and is_joined:
             matched[track] = track.box  # something passes it, and must not carry it off
-    for track in (x for x in expected if x.is_named and x not in matched):
+    for track in (x for x in expected if x not in matched):
         other = max(whole, key=lambda x: share_within(expected[track], whole[x]), default=None)
-        if other is None or share_within(expected[track], box := whole[other]) < SAME_PLACE:
+        if other is None:
+            break
+        box, places = (
+            whole[other],
+            [expected[track], track.box] if track.hidden else [expected[track]],
+        )
+        if max(share_within(x, box) for x in places) < SAME_PLACE / (2 if track.hidden else 1):
+            continue
+        is_larger = area(track.box) > area(other.box) and track.has_travelled and track.steady
+        if not (track.is_named or (other.is_named and is_larger)):
             continue
         if other.is_named and matched[other] is box and iou(expected[other], box) < SAME_PLACE:
             matched[other] = _placed(expected[other], box, expected[track])
         place = _placed(expected[track], box, matched[other])
         is_twin = other.label == track.label and share_within(place, matched[other]) > SAME_PLACE
-        if not (is_twin and track.hidden > 2 * COAST):  # or else they were two parts of one
+        if track.hidden <= 2 * COAST or (track.is_named and not is_twin):  # or else they are one
             hidden[track] = place
     return hidden
 
