@@ -47,7 +47,7 @@ def moving_crops(moments: Iterable[tuple[float, Picture]]) -> Iterator[Crop]:
             background, tracks = Background(picture), []
         else:
             seconds = min(time - last, LONGEST_STEP)
-            boxes = background.step(picture, seconds, held_boxes(tracks, seconds))
+            boxes = background.step(picture, seconds, *held_boxes(tracks, seconds))
             tracks = follow(tracks, boxes, seconds)
             for box in (x.box for x in tracks if x.is_seen):
                 yield Crop(time, box, cut(picture, box), cut(background.picture, box))

@@ -141,7 +141,7 @@ class Finder:
     def _moving(self, picture: Picture, seconds: float) -> list[Box]:
         self._background = self._background or Background(picture)
         self._waste *= math.exp(-seconds / (2 * MEMORY))
-        return self._background.step(picture, seconds, held_boxes(self._tracks, seconds))
+        return self._background.step(picture, seconds, *held_boxes([*self._tracks], seconds))
 
     def _standing_out(self, picture: Picture) -> list[Box]:
         """Return the boxes in a picture of this camera's, or none for any other."""

@@ -107,7 +107,7 @@ class Evidence:
         wait, last = self._wait, self.looks[-1].box
         has_jumped, has_grown = track.jumped > self._age, area(track.box) > 2 * area(last)
         if (has_jumped and track.steady >= SOON) or (has_grown and not self.is_sure):
-            wait = max(wait / 3, SOON)
+            wait = min(max(wait / 3, SOON), 3 * SETTLED)
         if track.is_named and track.still >= SETTLED and iou(track.box, last) < SAME_PLACE:
             wait = min(wait, 2 * SETTLED)  # what came to rest may be only something left behind
         return track.age - self._age >= wait - ROUNDING

@@ -50,12 +50,23 @@ class Background:
         self._age = np.zeros_like(self._deviation)  # seconds for which a pixel has stood out
         self._since_copy = 0.0
 
-    def step(self, picture: Picture, seconds: float, held: Sequence[Box] = ()) -> list[Box]:
+    def step(
+        self,
+        picture: Picture,
+        seconds: float,
+        passing: Sequence[Box] = (),
+        resting: Sequence[Box] = (),
+    ) -> list[Box]:
         """Return what stands out, largest first, and learn from the rest.
 
-        `seconds` have passed since the last picture. What lies in a `held` box never fades.
+        `seconds` have passed since the last picture. What is in a `passing` or a `resting` box
+        does not fade, and what rests is still found under a lamp or a shadow.
         """
-        cv2, small, free = opencv(), _small(picture), _outside(held, self._age.shape)
+        cv2, small, free = (
+            opencv(),
+            _small(picture),
+            _outside([*passing, *resting], self._age.shape),
+        )
         least = max(CONTRAST * float(small[::4, ::4].mean()), FAINTEST)
         change = _distance(small, self._mean)
         if is_stirred := change[::4, ::4].mean() > least / 8:
@@ -65,7 +76,7 @@ class Background:
         usual = np.maximum(cv2.dilate(self._deviation, None), noise)
         limit = np.maximum(DEVIATIONS * usual, least)
         mask, change = self._foreground(small, change, limit)
-        boxes, ghosts = self._boxes(small, mask, free)
+        boxes, ghosts = self._boxes(small, mask, 1 - _outside(resting, free.shape))
 
         calm = free & _outside(boxes, free.shape)
         if is_stirred:
@@ -164,11 +175,11 @@ class Background:
         edges = (unexplained > limit).view(np.uint8) & mask
         return mask & cv2.dilate(edges, None, iterations=3), np.minimum(change, unexplained)
 
-    def _boxes(self, small: Levels, mask: Mask, free: Mask) -> tuple[list[Box], Mask]:
+    def _boxes(self, small: Levels, mask: Mask, resting: Mask) -> tuple[list[Box], Mask]:
         """Return the subjects' boxes, and the mask of ghosts: changes that are no new thing."""
         closed = opencv().morphologyEx(mask, opencv().MORPH_CLOSE, None, iterations=3)
         boxes, ghosts = self._sift(small, closed, 1)
-        held, _ = self._sift(small, ghosts & (1 - free), 2)  # which get the benefit of the doubt
+        held, _ = self._sift(small, ghosts & resting, 2)  # which get the benefit of the doubt
         return sorted(boxes + held, key=area, reverse=True)[:MOST_BOXES], ghosts
 
     def _sift(self, small: Levels, mask: Mask, leniency: float) -> tuple[list[Box], Mask]:

@@ -1,7 +1,7 @@
 """Follow boxes from one frame to the next, through gaps, splits and meetings."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -83,10 +83,11 @@ class Track:
             self._rest, self.still = box, 0.0
 
 
-def held_boxes(tracks: Iterable[Track], seconds: float) -> list[Box]:
-    """Return what is to be kept out of the background in a frame, `seconds` after the last."""
-    held = (x for x in tracks if x.is_named or (x.has_travelled and x.still < SETTLED))
-    return [union([x.box, x.expected(seconds)]) for x in held]
+def held_boxes(tracks: Sequence[Track], seconds: float) -> tuple[list[Box], list[Box]]:
+    """Return what to keep out of the background, `seconds` on: things that pass, and that rest."""
+    passing = [x for x in tracks if x.still < SETTLED and (x.is_named or x.has_travelled)]
+    resting = [x.box for x in tracks if x.still >= SETTLED and x.is_named]
+    return [union([x.box, x.expected(seconds)]) for x in passing], resting
 
 
 def follow(
