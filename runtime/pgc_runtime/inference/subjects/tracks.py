@@ -125,7 +125,8 @@ def follow(
 
 def _patience(track: Track, are_whole: bool) -> float:
     """Return the seconds for which a track may be lost."""
-    if track.is_at_edge and track.still < SETTLED and not are_whole:
+    is_cut = share_within(track.box, padded(WHOLE, -EDGE)) < 1 - 1e-6
+    if is_cut and share_within(track.expected(COAST), WHOLE) < 0.75 and not are_whole:
         return 0  # it has left, and would only take up with the next thing there
     return COAST if track.is_named else COAST / 2
 
