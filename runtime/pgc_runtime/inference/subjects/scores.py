@@ -15,6 +15,7 @@ RISE = 1.5  # of a label's logit over the background's, past the others', for ev
 STEEPNESS = 2.0  # the log odds that each further unit of that rise adds
 NEARNESS = 0.42  # a crop's distance from an example, over its background's, for even odds
 NEARNESS_TO_BLANK = 0.3  # the same over a blank picture's, which is further from everything
+LATITUDE = 0.7  # the share by which both widen for a crop that the head has no label for
 SHARPNESS = 10.0  # the power of that ratio that gives the odds
 TINY = 1e-6
 
@@ -70,6 +71,7 @@ class Scorer:
             # Distances differ in scale from model to model, so the background's is the unit.
             near, unit = (self._log_distances(x) for x in (crop, background))
             nearest, even = near.argmin(), NEARNESS_TO_BLANK if is_blank else NEARNESS
+            even *= 1 + LATITUDE * total[-1]
             share = sigmoid(SHARPNESS * (np.log(even) + unit[nearest] - near[nearest]))
             total *= 1 - share
             np.add.at(total, self._classes, share * softmax(-2 * SHARPNESS * near))
