@@ -94,12 +94,15 @@ class Evidence:
     def add(self, look: Look, age: float) -> None:
         self.looks.append(look)
         self._weigh(look)
-        if self.is_sure:  # but one who was taught may be known only in some poses
-            wait = max(2 * self._wait, SETTLED if self._scorer.is_taught.any() else RARELY / 4)
+        is_watchful = self._scorer.is_taught.any()  # as what was taught is known only in some poses
+        if self.is_sure:
+            wait = max(2 * self._wait, SETTLED if is_watchful else RARELY / 4)
         elif self._best >= 0 and not self._agrees:
             wait = SOON
         else:
-            wait = max(SOON, 1.3 * self._wait) * (3 if self.was_fruitless else 1)
+            wait = max(SOON, 1.3 * self._wait) * (
+                3 if self.was_fruitless and not is_watchful else 1
+            )
         self._age, self._wait = age, min(wait, RARELY)
 
     def is_due(self, track: Track) -> bool:
