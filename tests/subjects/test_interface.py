@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from devices import GPUS, need
+from films import CYAN, LIME, MAGENTA, VIOLET, Actor, figure, film, garden, visits, walker
 from host_engine import HostEngine
 from pgc_core import InputError, load_calibrator
 from pgc_runtime import Classifier, Frame, Model, engines, step_all
@@ -14,7 +15,6 @@ from pgc_runtime.inference.subjects import moving_crops, subject_probabilities
 from pgc_runtime.inference.subjects.boxes import iou
 from pgc_runtime.inference.subjects.crops import cut
 from pgc_runtime.inference.subjects.tracks import MOST_LOST, follow
-from subjects.films import CYAN, LIME, MAGENTA, VIOLET, Actor, figure, film, garden, visits, walker
 
 PERSON, CAR = figure(MAGENTA), figure(CYAN, (40, 80))
 PAIR = [Actor(PERSON, [(0.5, 0.1, 0.5), (2, 0.25, 0.5), (99, 0.25, 0.5)])]

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from clips import invoke
+from films import NUISANCES, STEP, Actor, film, sitter, visits, walker
 from pgc_export.cli import export
 from pgc_runtime import Classifier, Model
 from pgc_runtime.media import read_moments
 from shared_data import shared_path
-from subjects.films import NUISANCES, STEP, Actor, film, sitter, visits, walker
 
 pytestmark = pytest.mark.full
 

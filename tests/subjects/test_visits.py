@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+import films
+from films import CYAN, MAGENTA, Actor, figure, film, garden, sitter, visits, walker
 from pgc_runtime import Classifier
 from pgc_runtime.inference.subjects.finder import MOST_LOOKS
-from subjects import films
-from subjects.films import CYAN, MAGENTA, Actor, figure, film, garden, sitter, visits, walker
 
 PERSON, CAR = figure(MAGENTA), figure(CYAN, (40, 80))
 LONGEST_BLINDNESS = 3  # seconds, for one who arrives inside a shadow, a beam or a downpour
