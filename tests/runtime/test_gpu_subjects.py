@@ -68,4 +68,4 @@ def test_subjects_are_the_cpus_and_run_in_batches(bundle_of, monkeypatch, device
             assert subject.score == pytest.approx(reference.score, abs=1e-3)
             for view, features in reference.features.items():
                 np.testing.assert_allclose(subject.features[view], features, atol=1e-3)
-    assert runs[BATCH] > runs[1]
+    assert BATCH * runs[BATCH] > runs[1]  # more crops than ran alone

@@ -122,3 +122,10 @@ def test_one_person_is_taught_and_the_next_is_still_a_person(classifier):
         ["the postman"],
         ["a person"],
     ]
+
+
+@pytest.mark.parametrize(("name", "start"), [("hall", 5), ("hall", 7), ("shop", 9)])
+def test_someone_who_is_in_the_first_picture_is_found(classifier, name, start):
+    pictures = recording(name)[round(start / STEP) :][:20]
+    found = [[x.label for x in classifier.step(y).subjects if x.score >= 0.8] for y in pictures]
+    assert "a person" in found[-1]

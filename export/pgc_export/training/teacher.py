@@ -24,7 +24,7 @@ from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.inference.subjects.scores import Scorer
-from pgc_runtime.inference.teaching import MOTION_HOP
+from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Fit, read_clip
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
@@ -125,7 +125,7 @@ class Teacher:
     ) -> dict[Place, Picture]:
         view, done = picture_view(self.network), saved.stages.setdefault("teacher", {})
         assert self.network.picture
-        hop = settings.hop or max(self._closest_hop(recordings), MOTION_HOP)
+        hop = settings.hop or max(self._closest_hop(recordings), STEP)
         crops = gather_crops(recordings, hop, max(self.network.picture.resized), settings)
         if not crops:
             raise NoSubjectsError("nothing moves in the recordings against a steady background")

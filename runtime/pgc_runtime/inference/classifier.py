@@ -12,12 +12,13 @@ from threadpoolctl import ThreadpoolController
 from pgc_core import DEFAULT_METHOD, Calibrator, Example, InputError
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.config.region import Region
+from pgc_runtime.config.schema import Watch
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame, Reading
 from pgc_runtime.inference.frame import NoViewError as NoViewError
 from pgc_runtime.inference.model import Model, Session
-from pgc_runtime.inference.result import Box, Result, Watch
+from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import Finder, picture_view
 from pgc_runtime.inference.subjects.scores import subject_labels

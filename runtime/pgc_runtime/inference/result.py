@@ -1,18 +1,18 @@
 """One frame's answer, calibrated and frozen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from pgc_core.arrays import softmax
+from pgc_runtime.config.schema import Watch
 from pgc_runtime.sensors.sound import Floats
 
 NOTHING = "nothing"  # the label of whatever fits no other
 
 Box = tuple[float, float, float, float]  # left, top, width and height, as fractions of a picture
-Watch = Literal["scene", "subjects"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,26 @@ class Result:
     watch: Watch = field(default="scene", kw_only=True)
     subjects: tuple[Subject, ...] = field(default=(), kw_only=True)  # that fit a label, best first
     unnamed: tuple[Subject, ...] = field(default=(), kw_only=True)  # looked at, and fitting none
+
+    @staticmethod
+    def of_subjects(
+        labels: Sequence[str], found: Iterable[Subject], blank: dict[str, Floats]
+    ) -> "Result":
+        """`labels` end with "nothing", and `blank` are the features for when none is named."""
+        ranked = sorted(found, key=lambda x: -x.score)
+        named = tuple(x for x in ranked if x.label != NOTHING)
+        unnamed = tuple(x for x in ranked if x.label == NOTHING)
+        chances = named[0].probabilities if named else {NOTHING: 1.0}
+        logits = np.log(np.array([chances.get(x, 0) + 1e-12 for x in labels], np.float32))
+        features = named[0].features if named else blank
+        return Result(
+            labels, logits, logits, features, {}, watch="subjects", subjects=named, unnamed=unnamed
+        )
+
+    def among(self, keeps: Callable[[Box], bool]) -> "Result":
+        """Return the result for only the subjects whose boxes pass."""
+        found = (x for x in (*self.subjects, *self.unnamed) if keeps(x.box))
+        return self.of_subjects(self.labels, found, {x: 0 * y for x, y in self.features.items()})
 
     @property
     def label(self) -> str:

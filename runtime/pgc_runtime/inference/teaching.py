@@ -21,6 +21,7 @@ from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.inference.subjects import Crop, moving_crops
 from pgc_runtime.inference.subjects.boxes import WHOLE, area
 from pgc_runtime.inference.subjects.finder import picture_view
+from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Fit, find_media, read_clip
 from pgc_runtime.media.files import opened
 from pgc_runtime.media.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES
@@ -33,7 +34,6 @@ from pgc_runtime.sensors.sound import Floats
 log = logging.getLogger(__name__)
 
 CHECKSUM_DIGITS = 12
-MOTION_HOP = 0.25  # seconds; a background is only learned from pictures close together
 
 
 def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
@@ -109,9 +109,9 @@ def listed(bundle: Path, state: Path) -> list[list[str]]:
     return [["number", "label", "watch", "source"], *rows]
 
 
-def crops_in(paths: Sequence[Path], region: Region, hop: float = MOTION_HOP) -> Iterator[Crop]:
+def crops_in(paths: Sequence[Path], region: Region, hop: float = STEP) -> Iterator[Crop]:
     """Yield what moves in a region of a clip, every `hop` seconds."""
-    every = max(round(hop / MOTION_HOP), 1)
+    every = max(round(hop / STEP), 1)
     moments = read_clip(paths, None, hop / every, fit=Fit(region=region))
     crops = moving_crops((x.time, x.image) for x in moments if x.image is not None)
     return (x for x in crops if int(x.time / hop * every) % every == every // 2)

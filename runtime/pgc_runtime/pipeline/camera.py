@@ -19,13 +19,12 @@ from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import picture_view
+from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.observation import Answer, Observation, Origin
 from pgc_runtime.pipeline.zones import Zone
 
 log = logging.getLogger(__name__)
-
-SUBJECT_HOP = 0.2  # seconds between pictures, in which a track can still be followed
 
 
 def open_classifier(
@@ -68,7 +67,7 @@ class Pipeline:
     @property
     def hop(self) -> float:
         """The least seconds between moments."""
-        return self.config.hop or SUBJECT_HOP * self.has_subjects
+        return self.config.hop or STEP * self.has_subjects
 
     def apply(self, config: CameraConfig) -> Observation:
         """Go on with other zones or rules, and with what has been taught since the last call."""

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
-import numpy as np
-
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import WHOLE, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.classifier import Classifier
-from pgc_runtime.inference.result import NOTHING, Box, Result
+from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.events import Event, EventDetector
 from pgc_runtime.pipeline.observation import Answer
@@ -67,7 +65,7 @@ class Zone:
 
     def observe(self, moment: Moment, result: Result | None, hears: bool) -> Answer:
         if result and self.selects:
-            result = None if self.config.ignore else self._selected(result)
+            result = None if self.config.ignore else result.among(self.holds)
         region = crop = None
         if moment.image is not None:
             region = crop = astuple(self._get_region())
@@ -82,15 +80,6 @@ class Zone:
         """What cannot be seen may not stay announced."""
         self.answer = replace(self.answer, result=None, region=None, crop=None, hears=False)
         return self._answered(self._detector.end_all(time))
-
-    def _selected(self, result: Result) -> Result:
-        named, unnamed = (
-            tuple(x for x in each if self.holds(x.box))
-            for each in (result.subjects, result.unnamed)
-        )
-        chances = named[0].probabilities if named else {NOTHING: 1.0}
-        logits = np.log([chances.get(x, 0) + 1e-12 for x in result.labels], dtype=np.float32)
-        return replace(result, logits=logits, source_logits=logits, subjects=named, unnamed=unnamed)
 
     def _answered(self, events: Sequence[Event]) -> Answer:
         if not events:

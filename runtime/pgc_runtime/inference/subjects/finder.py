@@ -12,21 +12,23 @@ import numpy as np
 from PIL import Image
 
 from pgc_core import InputError
+from pgc_core.arrays import softmax
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
-from pgc_runtime.inference.result import NOTHING, Box, Result, Subject
+from pgc_runtime.inference.result import Box, Result, Subject
 from pgc_runtime.inference.subjects.boxes import WHOLE, area, iou, padded
 from pgc_runtime.inference.subjects.crops import cut
 from pgc_runtime.inference.subjects.looks import SOON, Evidence, Look, is_alike, thumbnail
 from pgc_runtime.inference.subjects.motion import MEMORY, Background
-from pgc_runtime.inference.subjects.scores import Scorer
+from pgc_runtime.inference.subjects.scores import Scorer, subject_probabilities
 from pgc_runtime.inference.subjects.tracks import (
     LONGEST_STEP,
     ROUNDING,
     SAME_PLACE,
     SETTLED,
+    STEP,
     Track,
     follow,
     held_boxes,
@@ -36,9 +38,10 @@ from pgc_runtime.sensors.inputs import PICTURE
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
-STEP = 0.2  # seconds that a step counts for when it comes with no time
 MOST_LOOKS = 4  # at moving things, in one frame
 FEWEST_PIXELS = 16  # the side of a square as large as a subject; of less, a model makes anything
+EARLY = 10.0  # seconds in which the background may still hold who was in the first picture
+CLEAR = 0.8  # the probability by the head alone at which a crop clearly shows a label
 PLACES_KEPT = 64  # of the background, with their features
 BLANK = np.full((1, 1, 3), 128, np.uint8)  # stands for the background of a detector's boxes
 
@@ -208,6 +211,13 @@ class Finder:
             behind = dict(zip(new, rows[len(crops) :], strict=True))
             self._places.extend(Place(x.box, thumbnail(new[x]), behind[x]) for x in new)
             behind |= {x: features for x, features in known.items() if features is not None}
+            if self._background.seconds < EARLY:
+                looks = zip(tracks, rows, strict=False)
+                first = [x for x, row in looks if self._was_there(x, row, behind[x])]
+                for track in first:
+                    self._background.erase(track.box)
+                erased = self._encode([cut(empty, x.box) for x in first])
+                behind |= dict(zip(first, erased, strict=True))
         for (track, evidence), features in zip(tracks.items(), rows, strict=False):
             look = Look(track.box, thumbnail(crops[track]), features, behind[track])
             if is_given:
@@ -222,6 +232,15 @@ class Finder:
             evidence.add(look, track.age)
             track.label = evidence.label
             self._waste += evidence.was_fruitless and not is_given
+
+    def _was_there(self, track: Track, crop: Floats, behind: Floats) -> bool:
+        """Tell whether a new track fails to stand out only because the background shows it too."""
+        if track.is_named or track not in self._tracks:
+            return False
+        chances, before = softmax(self._head(crop)), self._head(behind)
+        label = int(chances.argmax())
+        has_risen = subject_probabilities(self._head(crop), before)[label] > 0.5
+        return bool(chances[label] > CLEAR and before.argmax() == label and not has_risen)
 
     def _known(self, empty: Picture, track: Track, evidence: Evidence) -> Floats | None:
         """Return features that can stand for those of a track's part of the background."""
@@ -258,13 +277,5 @@ class Finder:
             for track, x in tracks.items()
             if x.looks
         ]
-        subjects.sort(key=lambda x: -x.score)
-        named = tuple(x for x in subjects if x.label != NOTHING)
-        unnamed = tuple(x for x in subjects if x.label == NOTHING)
-        labels, zeros = self._scorer.labels, np.zeros_like(self._head.weight[0])
-        chances = named[0].probabilities if named else {NOTHING: 1.0}
-        logits = np.log(np.array([chances.get(x, 0) + 1e-12 for x in labels], np.float32))
-        features = named[0].features if named else {self._view: zeros}
-        return Result(
-            labels, logits, logits, features, {}, watch="subjects", subjects=named, unnamed=unnamed
-        )
+        zeros = {self._view: np.zeros_like(self._head.weight[0])}
+        return Result.of_subjects(self._scorer.labels, subjects, zeros)

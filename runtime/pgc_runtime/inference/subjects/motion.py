@@ -49,6 +49,17 @@ class Background:
         self._deviation = np.zeros(self._mean.shape[:2], np.float32)
         self._age = np.zeros_like(self._deviation)  # seconds for which a pixel has stood out
         self._since_copy = 0.0
+        self.seconds = 0.0  # since the first picture
+
+    def erase(self, box: Box) -> None:
+        """Paint a subject out of `picture`, from what surrounds its box."""
+        cv2, hole = opencv(), np.zeros(self.picture.shape[:2], np.uint8)
+        hole[slices(box, hole.shape)] = 1
+        around = slices(padded(box, 0.1), hole.shape)
+        part, hole = self.picture[around], hole[around]
+        small = (cv2.resize(x, (32, 32), interpolation=cv2.INTER_AREA) for x in (part, hole))
+        filled = cv2.resize(cv2.inpaint(*small, 3, cv2.INPAINT_TELEA), hole.shape[::-1])
+        part[hole > 0] = filled[hole > 0]
 
     def step(
         self,
@@ -90,6 +101,7 @@ class Background:
         cv2.accumulateWeighted(small, self._mean, rate, calm)
         cv2.accumulateWeighted(np.minimum(change, limit), self._deviation, rate, free)
         self._since_copy += seconds
+        self.seconds += seconds
         if self._since_copy >= MEMORY / 5:
             self._since_copy = 0
             self._copy(picture, calm & (change < limit))

@@ -16,6 +16,7 @@ from pgc_runtime.inference.subjects.boxes import (
     union,
 )
 
+STEP = 0.2  # seconds between pictures as a rule, and for a step that comes with no time
 COAST = 1.0  # seconds for which a track outlasts its box
 SPEED = 3.0  # the most that a subject strays from its course, in its own lengths a second
 SAME_PLACE = 0.6  # the least overlap (IoU) of two boxes of something that has not moved
