@@ -15,7 +15,7 @@ from pgc_export.cli.options import (
 )
 from pgc_export.cli.signals import stopped_by_signals
 from pgc_export.stopping import Stop
-from pgc_runtime.cli.commands import comma_list
+from pgc_runtime.cli.commands import WATCH, comma_list
 from pgc_runtime.cli.terminal import aligned, plain_errors
 
 
@@ -36,7 +36,7 @@ from pgc_runtime.cli.terminal import aligned, plain_errors
 @click.option("--state", type=EXISTING_FILE, help="The teacher's state, with its examples.")
 @click.option(
     "--watch",
-    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    type=WATCH,
     help="With --teacher, learn whole pictures, or crops of what moves.  "
     "[default: by the teacher and the recordings]",
 )

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+WATCH = click.Choice(["scene", "subjects"], case_sensitive=False)
+
 bundle_argument = click.argument("bundle", type=click.Path(path_type=Path))
 device_option = click.option(
     "--device",

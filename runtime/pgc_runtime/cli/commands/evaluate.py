@@ -5,6 +5,7 @@ import click
 from click.core import ParameterSource
 
 from pgc_runtime.cli.commands import (
+    WATCH,
     bundle_argument,
     comma_list,
     device_option,
@@ -44,9 +45,7 @@ FOR_RECORDINGS = (
     type=click.FloatRange(0, 86_400),
     help="Events: seconds by which one may miss a visit.  [default: 1, and half a window of sound]",
 )
-@click.option(
-    "--watch", type=click.Choice(["scene", "subjects"], case_sensitive=False), help=AS_RUN
-)
+@click.option("--watch", type=WATCH, help=AS_RUN)
 @click.option("--method", help=AS_RUN)
 @click.option("--hop", type=click.FloatRange(0.001, 86_400), help=AS_RUN)
 @picture_options

@@ -5,6 +5,7 @@ import click
 from click.core import ParameterSource
 
 from pgc_runtime.cli.commands import (
+    WATCH,
     bundle_argument,
     classifier_options,
     picture_options,
@@ -31,7 +32,7 @@ class Address(click.types.StringParamType):
 @picture_options
 @click.option(
     "--watch",
-    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    type=WATCH,
     help="One label for the whole picture, or whatever comes into view.  "
     "[default: subjects for the events of a CLIP or SigLIP bundle, and otherwise scene]",
 )

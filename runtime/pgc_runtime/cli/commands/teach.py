@@ -3,7 +3,13 @@ from typing import Any
 
 import click
 
-from pgc_runtime.cli.commands import bundle_argument, device_option, picture_options, threads_option
+from pgc_runtime.cli.commands import (
+    WATCH,
+    bundle_argument,
+    device_option,
+    picture_options,
+    threads_option,
+)
 from pgc_runtime.cli.terminal import aligned, note, plain_errors
 
 
@@ -19,7 +25,7 @@ from pgc_runtime.cli.terminal import aligned, note, plain_errors
 @click.option("--label", help="What DATA shows, if it is files or a folder of one label.")
 @click.option(
     "--watch",
-    type=click.Choice(["scene", "subjects"], case_sensitive=False),
+    type=WATCH,
     help="Teach whole pictures, or crops of subjects.  "
     "[default: subjects if the state holds only those, or else scene]",
 )
