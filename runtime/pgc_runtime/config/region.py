@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from pgc_core import InputError
 
@@ -28,10 +28,14 @@ class Region:
             ) from error
         return cls(left, top, width, height)
 
+    @property
+    def numbers(self) -> tuple[float, float, float, float]:
+        return self.left, self.top, self.width, self.height
+
     def in_fractions(self, height: int, width: int) -> "Region":
         """Return the same part of this picture, in a form that holds at any other size."""
         rows, columns = self.slices(height, width)
-        if max(astuple(self)) <= 1:
+        if max(self.numbers) <= 1:
             return self
         across, down = columns.stop - columns.start, rows.stop - rows.start
         return Region(columns.start / width, rows.start / height, across / width, down / height)
@@ -42,12 +46,12 @@ class Region:
         return 0 <= across <= round(self.width, 6) and 0 <= down <= round(self.height, 6)
 
     def slices(self, height: int, width: int) -> tuple[slice, slice]:
-        down, across = (height, width) if max(vars(self).values()) <= 1 else (1, 1)
+        down, across = (height, width) if max(self.numbers) <= 1 else (1, 1)
         rows = slice(round(self.top * down), round((self.top + self.height) * down))
         columns = slice(round(self.left * across), round((self.left + self.width) * across))
         if not (rows.start < rows.stop <= height and columns.start < columns.stop <= width):
             raise InputError(
-                f"the region {astuple(self)} does not fit a picture of {width} x {height}; "
+                f"the region {self.numbers} does not fit a picture of {width} x {height}; "
                 "give left, top, width and height within it, or as fractions, which fit any size"
             )
         return rows, columns

@@ -5,7 +5,6 @@ A field with a `Key` is one that a user may give. The others are worked out from
 
 import re
 from collections.abc import Callable
-from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -51,7 +50,7 @@ def _lower_case(given: Any) -> Any:
 
 
 def _region(given: Any) -> tuple[float, ...]:
-    left, top, width, height = numbers = astuple(Region.of(_words(given)))
+    left, top, width, height = numbers = Region.of(_words(given)).numbers
     if max(numbers) <= 1 and max(left + width, top + height) > 1.001:
         raise InputError(
             "it reaches past the picture; the last two numbers are its width and height"

@@ -9,8 +9,8 @@ from pgc_core.arrays import softmax
 from pgc_runtime.config.schema import Rules, check_rules
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.result import Result, Subject
+from pgc_runtime.inference.subjects.tracks import ROUNDING
 
-ROUNDING = 1e-6  # seconds
 USUAL = Rules()
 
 Key = tuple[str, int | None]  # a label, and the id of a subject that has it

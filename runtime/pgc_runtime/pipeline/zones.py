@@ -1,7 +1,7 @@
 """A zone at work: its share of each moment's results, and its events."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import WHOLE, ZoneConfig
@@ -68,7 +68,7 @@ class Zone:
             result = None if self.config.ignore else result.among(self.holds)
         region = crop = None
         if moment.image is not None:
-            region = crop = astuple(self._get_region())
+            region = crop = self._get_region().numbers
             if self.is_scene:
                 crop = self.classifier.field_of_view(*moment.image.shape[:2])
         detector, time = self._detector, moment.time
