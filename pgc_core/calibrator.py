@@ -2,13 +2,14 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import prod
 from numbers import Real
 from os import PathLike
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj
 
 from pgc_core import schema
@@ -71,6 +72,7 @@ class Calibrator(ABC, Generic[State]):
         self.signature, self._inherited_id = tuple(identity.signature), self.model_id
         labels = tuple(identity.labels) or tuple(f"class {index}" for index in range(known))
         self.catalogue = Catalogue(labels, known)
+        self._among: frozenset[str] = frozenset()
         self.state: State = self._initial_state()
 
     @property
@@ -84,7 +86,7 @@ class Calibrator(ABC, Generic[State]):
 
     @property
     def examples(self) -> tuple[Example, ...]:
-        return self.catalogue.examples
+        return self.catalogue.listed
 
     @classmethod
     def state_numbers(cls, classes: int, width: int, views: int, options: Any) -> int:
@@ -105,7 +107,7 @@ class Calibrator(ABC, Generic[State]):
 
     def predict(self, features: Features) -> Array:
         """Map (n, width) features per view to (n, classes) logits, and learn nothing."""
-        return self._predict(self._checked(features))
+        return self._restricted(self._predict(self._checked(features)))
 
     def step(self, features: Features, novelty: Mapping[str, float] | None = None) -> Array:
         """Map (n, width) features per view to (n, classes) logits, and learn from them.
@@ -119,7 +121,8 @@ class Calibrator(ABC, Generic[State]):
                 raise InputError(
                     f"novelty of {view!r} is {share}; give one of {self.views} a share from 0 to 1"
                 )
-        return self._step(features, {view: float(novelty.get(view, 1)) for view in features})
+        shares = {view: float(novelty.get(view, 1)) for view in features}
+        return self._restricted(self._step(features, shares))
 
     def teach(
         self,
@@ -127,11 +130,13 @@ class Calibrator(ABC, Generic[State]):
         labels: Any,
         sources: Sequence[str] | None = None,
         is_subject: bool = False,
+        as_one: bool = False,
     ) -> None:
         """Learn from (n, width) features per view, of n classes given by number or by label.
 
         A new label, or the next free number, adds a class. `sources` are kept for the list.
         Examples of a subject are only kept, for `example_features`, and change no answer here.
+        With `as_one`, the rows are one example, such as a sound at several places in the window.
         """
         features = self._checked(features)
         count = next(iter(features.values())).shape[0]
@@ -142,7 +147,32 @@ class Calibrator(ABC, Generic[State]):
         filled = sum(self.xp.max(self.xp.abs(rows), axis=1) for rows in features.values())
         if not self.xp.all(filled > 0):
             raise InputError("an example's features are all zeros; leave that one out")
-        self._carry_over(self, self.catalogue.with_examples(given, sources, is_subject), features)
+        catalogue = self.catalogue.with_examples(given, sources, is_subject, as_one)
+        self._carry_over(self, catalogue, features)
+
+    def restrict(self, labels: Collection[str] | None) -> None:
+        """Choose among these labels alone, or with None among all. It is not stored.
+
+        A label that is not taught yet counts once it is. While none is known, all are allowed.
+        """
+        self._among = frozenset(labels or ())
+
+    def held_out_scores(self) -> Numbers:
+        """Return (examples,): the score that each example's label gets from the other examples.
+
+        It is NaN for an example of a subject, and for one whose label the model has dropped.
+        """
+        rows = np.concatenate([self.example_features(view) for view in self.views], axis=1)
+        indices = np.array([x.index for x in self.examples], float)
+        votes = np.exp(40 * (rows @ rows.T / len(self.views) - 1)) * (1 - np.eye(len(rows)))
+        own = np.sum(votes * (indices[:, None] == indices), axis=1)
+        return own / (votes @ np.isfinite(indices) + 1e-12) + 0 * indices
+
+    def _restricted(self, logits: Array) -> Array:
+        allowed = np.array([label in self._among for label in self.labels] if self._among else [])
+        if not allowed.any():
+            return logits
+        return logits - self.xp.asarray(1e4 * ~allowed, dtype=self.dtype, device=self.device)
 
     def example_features(self, view: str) -> Numbers:
         """Return (examples, width) at unit length, with zeros where an example lacks the view."""
@@ -207,7 +237,7 @@ class Calibrator(ABC, Generic[State]):
             arrays=head_arrays(self.heads) | arrays,
             labels=self.labels,
             signature=self.signature,
-            examples=self.examples,
+            examples=self.catalogue.examples,
         )
         write_snapshot(path, snapshot, self._inherited_id)
 

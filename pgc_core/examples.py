@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -40,8 +41,18 @@ class Catalogue:
         ):
             raise ValueError("the examples do not fit the labels")
 
+    @cached_property
+    def first_rows(self) -> list[int]:
+        """Where each example begins. The rows of one example follow each other, with one number."""
+        numbers = [x.number for x in self.examples]
+        return [row for row, x in enumerate(numbers) if not row or x != numbers[row - 1]]
+
+    @cached_property
+    def listed(self) -> tuple[Example, ...]:
+        return tuple(self.examples[row] for row in self.first_rows)
+
     def with_examples(
-        self, given: Sequence[Any], sources: Sequence[str], is_subject: bool = False
+        self, given: Sequence[Any], sources: Sequence[str], is_subject: bool, as_one: bool
     ) -> "Catalogue":
         """Add examples, each of a class number or a label. The next numbers are new classes."""
         check_count(len(self.examples) + len(given))
@@ -55,7 +66,10 @@ class Catalogue:
             labels += [f"class {number}"] * (number == len(labels))
         places = {label: index for index, label in reversed(list(enumerate(labels)))}
         first, examples = max((x.number for x in self.examples), default=0) + 1, []
-        for number, (label, source) in enumerate(zip(given, sources, strict=True), first):
+        if as_one and len(set(given)) > 1:
+            raise InputError("the rows of one example have several labels; give them the same")
+        for row, (label, source) in enumerate(zip(given, sources, strict=True)):
+            number = first if as_one else first + row
             index = int(label) if isinstance(label, Integral) else _place(label, labels, places)
             examples.append(Example(number, labels[index], index, source[-SOURCE_CHARACTERS:]))
         if is_subject:
@@ -66,9 +80,10 @@ class Catalogue:
 
     def without(self, numbers: Sequence[int]) -> "Catalogue":
         """Remove examples, and each label that only they named."""
-        if unknown := set(numbers) - {x.number for x in self.examples}:
+        gone = set(numbers)
+        if unknown := gone - {x.number for x in self.examples}:
             raise InputError(f"there is no example {min(unknown)}; list them to see their numbers")
-        kept = tuple(x for x in self.examples if x.number not in set(numbers))
+        kept = tuple(x for x in self.examples if x.number not in gone)
         return replace(self, examples=kept).under(self.labels[: self.known])
 
     def under(self, head_labels: Sequence[str]) -> "Catalogue":

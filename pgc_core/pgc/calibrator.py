@@ -49,7 +49,7 @@ class Pgc(Calibrator[PgcState]):
 
     def example_features(self, view: str) -> Numbers:
         memory, span = self.state.memory, self.layout.spans[self.views.index(view)]
-        return to_numpy(memory.frames.features[: memory.examples, span]).copy()
+        return to_numpy(memory.frames.features[: memory.examples, span])[self.catalogue.first_rows]
 
     def restore(self, snapshot: Snapshot) -> None:
         if snapshot.format_version == 1:
@@ -75,7 +75,7 @@ class Pgc(Calibrator[PgcState]):
         self._leading: dict[tuple[str, ...], Array] = {}
         self.layout = Heads(self.heads, self.classes)
         self._keys = Keys(self.layout)
-        return PgcState.empty(self.layout, len(self.examples), self.options)
+        return PgcState.empty(self.layout, len(self.catalogue.examples), self.options)
 
     def _predict(self, features: Features) -> Array:
         prior, answers = self.state.prior, []
