@@ -38,6 +38,16 @@ def test_a_filter_and_an_unsure_scene():
     assert [x[0] for x in events_of([0.9] * 10, only=["DOG"])] == ["start", "end"]
 
 
+@pytest.mark.parametrize("name", ["nothing", "Nothing"])
+def test_the_label_for_none_of_these_raises_no_event(name):
+    labels = ["dog", name]
+    detector = EventDetector(labels, hold=0)
+    detector.watch(labels, 0)
+    results = [Result(labels, x, x, {}, {}) for x in np.array([[0, 9.0], [9, 0], [0, 9]])]
+    events = [x for time, result in enumerate(results) for x in detector.update(result, time)]
+    assert [(x.event, x.label, x.time) for x in events] == [("start", "dog", 1), ("end", "dog", 2)]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_starts_and_ends_alternate(seed):
     scores = np.random.default_rng(seed).uniform(0.3, 0.999, 60).repeat(4)

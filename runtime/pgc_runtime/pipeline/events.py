@@ -8,7 +8,7 @@ from pgc_core import InputError
 from pgc_core.arrays import softmax
 from pgc_runtime.config.schema import Rules, check_rules
 from pgc_runtime.data.labels import label_key
-from pgc_runtime.inference.result import Result, Subject
+from pgc_runtime.inference.result import NOTHING, Result, Subject
 from pgc_runtime.inference.subjects.tracks import ROUNDING
 
 USUAL = Rules()
@@ -36,7 +36,7 @@ class EventDetector:
     """A label starts once its score has stayed at `threshold` or more for `hold` seconds.
 
     It ends once the score has stayed below `threshold - hysteresis` as long. With `only`, other
-    labels raise no events. Each subject has events of its own.
+    labels raise no events, and "nothing" never does. Each subject has events of its own.
 
     A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
     new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
@@ -119,7 +119,8 @@ class EventDetector:
             scores = softmax(result.logits)
             for index in (scores >= self._release).nonzero()[0]:
                 found[result.labels[index], None] = float(scores[index]), None
-        return {key: x for key, x in found.items() if key[0] in self._watched}
+        watched = (x for x in found if x[0] in self._watched and label_key(x[0]) != NOTHING)
+        return {key: found[key] for key in watched}
 
     def _end(self, key: Key, time: float) -> Event:
         self._lasted.pop(key, None)
