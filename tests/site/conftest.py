@@ -1,6 +1,7 @@
 import numpy as np
 import onnx.parser
 import pytest
+from browsers import browser, page  # noqa: F401
 from PIL import ImageColor
 
 from clips import invoke, write_clip

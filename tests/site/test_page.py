@@ -10,7 +10,8 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsers import DESKTOP, PHONE, fits, tab_to
+from playwright.sync_api import expect
 
 from clips import edit_manifest, write_clip
 from pgc_core import load_calibrator
@@ -25,47 +26,9 @@ from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.site import Site
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.server import Preview
-from servers import Link, RtspServer, Run, Serve, program, wait_for, web_server
+from servers import Link, RtspServer, Run, Serve, wait_for, web_server
 
-PHONE, DESKTOP = {"width": 360, "height": 640}, {"width": 1200, "height": 750}
 MARKUP = '<img src=x onerror="document.title=1"> parcel'
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield (
-            opened := playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        )
-        opened.close()
-
-
-@pytest.fixture
-def page(browser):
-    """It fails on an error in a script, and on a request to anywhere else."""
-    page, faults = browser.new_page(viewport=DESKTOP, has_touch=True), []
-    page.on("pageerror", faults.append)
-    own = ("http://127.0.0.1:", "blob:", "data:")
-    page.on("request", lambda x: x.url.startswith(own) or faults.append(x.url))
-    yield page
-    page.close()
-    assert faults == []
-
-
-def tab_to(page, name):
-    """Press Tab until the focus is on a control with this name or text."""
-    words = "(x => x.ariaLabel ?? (x.labels?.[0] ?? x).innerText)(document.activeElement).trim()"
-    for _ in range(60):
-        page.keyboard.press("Tab")
-        if page.evaluate(words).startswith(name) and not page.locator("body:focus").count():
-            return
-    raise AssertionError(f"no Tab reaches {name}")
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
 
 
 def seconds_heard(run, feed):

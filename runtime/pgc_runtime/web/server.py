@@ -22,12 +22,14 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from pgc_core import InputError
 from pgc_core.atomic import replacing
 from pgc_runtime.web.corrections import Corrections
-from pgc_runtime.web.routes import routes
+from pgc_runtime.web.history_routes import history_routes
+from pgc_runtime.web.site_routes import site_routes
+from pgc_runtime.web.site_views import SiteViews
 
 log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent / "page"
-SCRIPTS = ("common.js", "dialogs.js", "lists.js", "cameras.js")
+BASICS = ("page.html", "page.css", "common.js", "dialogs.js", "lists.js")  # others build on these
 PATIENCE = 10.0  # seconds for a new connection to make its request
 FAREWELL = 1.0  # seconds for the requests in hand
 TOKEN_BYTES = 24
@@ -56,14 +58,16 @@ def lasting_token(path: Path) -> str:
 
 def whole_page() -> tuple[bytes, str]:
     """Return it as one document, as a linked file would come without the token, and its policy."""
-    parts = {
-        "style": (FOLDER / "page.css").read_text("utf-8"),
-        "script": "".join((FOLDER / name).read_text("utf-8") for name in SCRIPTS),
-    }
-    page = (FOLDER / "page.html").read_text("utf-8")
+    files = dict.fromkeys([*(FOLDER / name for name in BASICS), *sorted(FOLDER.iterdir())])
+
+    def joined(suffix: str) -> str:
+        return "".join(x.read_text("utf-8") for x in files if x.suffix == suffix)
+
+    page, parts = joined(".html") + "<script></script>", {"style": ".css", "script": ".js"}
     policy = "default-src 'none'; img-src data: blob:; media-src blob:; connect-src 'self'; "
     policy += "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    for tag, text in parts.items():
+    for tag, suffix in parts.items():
+        text = joined(suffix)
         page = page.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
         checksum = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         policy += f"; {tag}-src 'sha256-{checksum}'"
@@ -97,9 +101,9 @@ class Preview:
 
     def start(self, site: Corrections) -> None:
         page, policy = whole_page()
-        self._router = Router(
-            [Route("/", HTMLResponse(page), methods=["GET"]), *routes(site)], False
-        )
+        views = SiteViews(site)
+        routes = [*site_routes(site, views), *history_routes(site, views)]
+        self._router = Router([Route("/", HTMLResponse(page), methods=["GET"]), *routes], False)
         config = uvicorn.Config(
             self._guarded,
             interface="asgi3",

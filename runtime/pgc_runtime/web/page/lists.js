@@ -42,15 +42,6 @@ const LISTS = {
       $("strong", card).textContent = caption.answers.slice(0, 2).map(([x, y]) => `${x} ${percent(y)}`).join(" or ");
     },
   },
-  examples: {
-    path: "examples", title: "Examples", hint: "What each camera has been taught. They never fade.",
-    empty: "No examples yet. Choose Teach on a camera or an event.",
-    key: example => JSON.stringify([example.feed, example.number, example.source, example.label]),
-    make: example => item(example.caption, example.label,
-      [titleOfKey(example.feed), example.caption ? moment(example.caption.time) : example.source.replace(/ #\w+$/, "")],
-      example.index === null && !example.is_subject ? element("span", "tag", "Not in this bundle") : "",
-      [button("Remove", () => forget(example.feed, example), "danger change")]),
-  },
 };
 
 function options(select, all, pairs) {
@@ -95,4 +86,4 @@ function openTab() {
 addEventListener("hashchange", openTab);
 $("#filters").onchange = () => listedFor = null;
 $("#more").onclick = () => [count, listedFor] = [Math.min(count + PAGE, MOST), null];
-openTab();
+addEventListener("DOMContentLoaded", openTab);

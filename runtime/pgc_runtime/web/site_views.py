@@ -1,4 +1,4 @@
-"""What the page shows, as plain values."""
+"""What the page shows of cameras, zones and examples, as plain values."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ LIVE_SIDE = 640
 Values = dict[str, Any]
 
 
-class Views:
+class SiteViews:
     """A feed is a camera's whole picture, or one of its zones."""
 
     def __init__(self, corrections: Corrections) -> None:
@@ -43,23 +43,6 @@ class Views:
             "doubts": len(self._corrections.doubts.all()),
         }
 
-    def events(self, feed: str, label: str, count: int) -> Values:
-        events = self._archive.events(self._answers(feed), label or None, count + 1)
-        taught = {still_id_of(x): x.label for _, x in self._examples("")}
-        items = [asdict(x) | {"taught": taught.get(x.caption.id)} for x in events[:count]]
-        return {"items": items, "more": len(events) > count, "labels": self._archive.labels()}
-
-    def doubts(self, feed: str, count: int) -> Values:
-        keys, captions = (
-            self._answers(feed),
-            [x.still.caption for x in self._corrections.doubts.all()],
-        )
-        found = [caption for caption in captions if caption.feed in keys]
-        return {
-            "items": [{"caption": asdict(x)} for x in found[:count]],
-            "more": len(found) > count,
-        }
-
     def examples(self, feed: str, label: str, count: int) -> Values:
         found = self._examples(feed)
         labels = sorted({x.label for _, x in found})
@@ -70,11 +53,15 @@ class Views:
             items.append(asdict(example) | {"feed": key, "caption": caption and asdict(caption)})
         return {"items": items, "more": len(found) > count, "labels": labels}
 
+    def taught(self) -> dict[str, str]:
+        """Return the label of each still that is an example, by its id."""
+        return {still_id_of(x): x.label for _, x in self._examples("")}
+
     def labels(self, key: str) -> Values:
         _, answer = self._corrections.find(key)
         return {"labels": answer.labels, "watched": answer.watched}
 
-    def _answers(self, feed: str) -> dict[str, Answer]:
+    def answers(self, feed: str) -> dict[str, Answer]:
         latest = [camera.pipeline.latest for camera in self._site.cameras.values()]
         answers = {x.key(answer.zone.name): answer for x in latest for answer in x.answers}
         return {key: answer for key, answer in answers.items() if feed in ("", key)}
@@ -82,7 +69,7 @@ class Views:
     def _examples(self, feed: str) -> list[tuple[str, Example]]:
         """Those that a camera's zones share are listed once."""
         lists: dict[int, tuple[str, Sequence[Example]]] = {}
-        for key, answer in self._answers(feed).items():
+        for key, answer in self.answers(feed).items():
             lists.setdefault(id(answer.examples), (key, answer.examples))
         return [(key, x) for key, examples in lists.values() for x in reversed(examples)]
 
