@@ -58,7 +58,7 @@ def test_another_file_is_not_taken_for_a_damaged_state(demo_bundle, tmp_path, na
     path = shutil.copy(demo.VIDEO if name == "door.mp4" else head, tmp_path / name)
     result = invoke(main, "run", demo_bundle, "--camera", demo.VIDEO, "--state", path)
     assert "not a state file" in error_line(result)
-    assert list(tmp_path.iterdir()) == [path]
+    assert [x for x in tmp_path.iterdir() if x.is_file()] == [path]
 
 
 def test_a_state_comes_back_with_its_bundle(demo_bundle, copied_bundle, taught, glimpse):

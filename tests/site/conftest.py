@@ -1,9 +1,9 @@
 import numpy as np
 import onnx.parser
 import pytest
-from browsers import browser, page  # noqa: F401
 from PIL import ImageColor
 
+from browsers import browser, page  # noqa: F401
 from clips import invoke, write_clip
 from digits import clearest
 from pgc_export.cli import export

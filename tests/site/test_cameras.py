@@ -73,7 +73,7 @@ def test_each_camera_flag_is_run_and_finds_its_state_in_any_order(demo_bundle, d
         names.append({x["camera"]: x["label"] for x in lines})
     assert names[0] == names[1]
     assert sorted(names[0].values()) == ["1", "2"]
-    assert {x.name for x in tmp_path.glob("site*")} == {f"site.{x}.state" for x in names[0]}
+    assert {x.name for x in tmp_path.glob("*.state")} == {f"site.{x}.state" for x in names[0]}
 
 
 def test_zones_share_a_stream_and_label_lists_share_a_network(site_file, film, copied_bundle):

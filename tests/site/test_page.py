@@ -10,9 +10,9 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from browsers import DESKTOP, PHONE, fits, tab_to
 from playwright.sync_api import expect
 
+from browsers import DESKTOP, PHONE, fits, tab_to
 from clips import edit_manifest, write_clip
 from pgc_core import load_calibrator
 from pgc_models import demo

@@ -143,6 +143,9 @@ class _Reader:
                 raise InputError(f"{name} is given twice; remove one")
             given[key] = _filled_in(value, name) if isinstance(value, str) else value
         values = converted(given, keys, partial(_joined, place), self._path.parent)
+        for key in values.keys() & {"certificate", "mqtt_certificate"}:
+            if not values[key].lower().startswith("sha256:"):
+                values[key] = str(self._path.parent / os.path.expanduser(values[key]))  # noqa: PTH111
         if needed and needed not in values:
             raise InputError(f"{_joined(place, needed)} is missing; give {fix_for(keys[needed])}")
         return values

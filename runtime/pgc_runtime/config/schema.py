@@ -86,6 +86,7 @@ def check_rules(threshold: float, hysteresis: float, hold: float) -> None:
 
 Switch = Annotated[bool, Key("true or false, without quotes")]
 StatePath = Annotated[Path | None, Key('a file, such as "door.state"')]
+Certificate = Annotated[Text | None, Key('a fingerprint such as "sha256:9f86…", or a PEM file')]
 Rectangle = Annotated[
     tuple[float, ...] | None, Key("left, top, width and height, such as [0.5, 0, 0.5, 1]", _region)
 ]
@@ -131,6 +132,10 @@ class Shared(Rules, frozen=True, kw_only=True):
     resolution: Annotated[
         tuple[int, int], Key('a width and a height, such as "1920x1080"', _size)
     ] = RESOLUTION
+    rotate: Annotated[
+        Literal[0, 90, 180, 270], Key("the degrees to turn the picture clockwise: 90, 180 or 270")
+    ] = 0
+    certificate: Certificate = None
 
 
 class CameraConfig(Shared, frozen=True, kw_only=True):
@@ -174,6 +179,7 @@ class SiteConfig(Shared, frozen=True, kw_only=True):
     mqtt: Annotated[
         Text | None, Key('a URL, such as "mqtt://USER:${PASSWORD}@HOST/TOPIC"', _broker)
     ] = None
+    mqtt_certificate: Certificate = None
     discovery: Annotated[
         Prefix | None,
         Key(

@@ -15,6 +15,7 @@ from pgc_runtime.capture.sensors import open_sources
 from pgc_runtime.config.choices import Choices, read_choices, write_choices
 from pgc_runtime.config.keys import blamed_on
 from pgc_runtime.config.schema import CameraConfig, SiteConfig, ZoneConfig
+from pgc_runtime.config.storage import Storage
 from pgc_runtime.extras import ServerLostError
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.model import Model
@@ -44,6 +45,7 @@ class Site:
 
     def __enter__(self) -> "Site":
         self._models = Models(self.config.cameras, self.config.threads)
+        self.storage = Storage(self.config.storage, self.config.identity)
         try:
             late = [camera for camera in self.config.cameras if not self._try(camera)]
             if not late:
@@ -59,6 +61,7 @@ class Site:
         """A run that fails before it is under way leaves the state as it found it."""
         self._is_closed.set()
         with self._opening, ExitStack() as closing:
+            closing.callback(self.storage.close)
             worthy: set[Classifier] = set()
             for camera in self.cameras.values():
                 if camera.is_under_way or (camera.has_answered and not failure):

@@ -17,7 +17,10 @@ from pgc_runtime.progress import progress
 
 SECONDS = click.FloatRange(0.001, 86_400)
 FOR_EVENTS = ("threshold", "hysteresis", "hold", "only")
-FOR_LIVE = ("resolution", "audio_hop", "mqtt", "discovery", "preview", "save_every")
+FOR_LIVE = (
+    *("resolution", "rotate", "certificate", "audio_hop"),
+    *("mqtt", "mqtt_certificate", "discovery", "preview", "save_every"),
+)
 
 
 class Address(click.types.StringParamType):
@@ -74,6 +77,13 @@ class Address(click.types.StringParamType):
     help="Live: the size to ask of a local camera.  [default: 1280x720]",
 )
 @click.option(
+    "--rotate", type=int, help="Live: degrees to turn the picture clockwise: 90, 180 or 270."
+)
+@click.option(
+    "--certificate",
+    help="Live: trust this certificate of the camera: its sha256:FINGERPRINT, or a PEM file.",
+)
+@click.option(
     "--audio-hop",
     type=SECONDS,
     help="Live: seconds between windows of sound.  [default: 0.25 to 1, by the model's window]",
@@ -96,6 +106,7 @@ class Address(click.types.StringParamType):
     metavar="URL",
     help="Live: send events to mqtt[s]://USER:PASSWORD@HOST/TOPIC.",
 )
+@click.option("--mqtt-certificate", help="Live: as --certificate, for the broker.")
 @click.option(
     "--discovery/--no-discovery",
     default=True,
