@@ -48,6 +48,15 @@ def test_the_label_for_none_of_these_raises_no_event(name):
     assert [(x.event, x.label, x.time) for x in events] == [("start", "dog", 1), ("end", "dog", 2)]
 
 
+def test_each_label_of_a_multi_label_model_has_its_own_score_and_events():
+    detector, events = EventDetector(LABELS, hold=0), []
+    for time, logits in enumerate(np.array([[-5, -12, -900], [3, 4, -9], [-3, 900, -9.0]])):
+        result = Result(LABELS, logits, logits, {}, {}, multi_label=True)
+        events += [(x.event, x.label, x.time) for x in detector.update(result, time)]
+    assert events == [("start", "dog", 1), ("start", "cat", 1), ("end", "dog", 2)]
+    assert result.to_dict()["scores"] == {"cat": 1, "dog": 0.047426, "fox": 0.000123}
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_starts_and_ends_alternate(seed):
     scores = np.random.default_rng(seed).uniform(0.3, 0.999, 60).repeat(4)

@@ -105,6 +105,7 @@ class Manifest:
     tools: dict[str, str]
     batched: bool = False  # whether the graphs take several frames at once
     fp32_views: Sequence[str] = ()  # of a pair whose other half has a lower precision
+    multi_label: bool = False  # whether each label is scored alone, so that any number can hold
 
     def __post_init__(self) -> None:
         if sorted(self.files) != sorted(["head", "probes", *(x.name for x in self.network.graphs)]):
@@ -132,5 +133,6 @@ class Manifest:
         from pgc_runtime.bundle.schema import input_identity
 
         inputs = [input_identity(self.network.sensors.get(sensor)) for sensor in (PICTURE, SOUND)]
-        identity = json.dumps([self.weights_id, self.labels, inputs])
+        kind = ["multi-label"] * self.multi_label
+        identity = json.dumps([self.weights_id, self.labels, inputs, *kind])
         return hashlib.sha256(identity.encode()).hexdigest()

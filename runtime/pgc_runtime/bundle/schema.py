@@ -21,8 +21,6 @@ from pgc_runtime.sensors.sound import Filterbank
 from pgc_runtime.sensors.spectrogram import Spectrogram
 from pgc_runtime.sensors.waveform import Waveform
 
-FORMAT_VERSION = 2
-
 Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,99}\Z")]  # so never a path
 Names = Annotated[list[Name], Meta(min_length=1, max_length=4)]
 Labels = Annotated[
@@ -132,6 +130,10 @@ class _Format2(_Shared):
     fp32_views: list[Name]
 
 
+class _Format3(_Format2):
+    multi_label: bool
+
+
 class _Pixels1(Struct):
     size: Side
     mean: tuple[float, float, float]
@@ -184,8 +186,8 @@ def read_manifest(folder: Path) -> Manifest:
         version = msgspec.json.decode(content, type=_Versioned).format_version
         if version == 1:
             return _loaded(msgspec.json.decode(content, type=_Format1).upgraded())
-        if version == FORMAT_VERSION:
-            return _loaded(msgspec.json.decode(content, type=_Format2))
+        if form := {2: _Format2, 3: _Format3}.get(version):
+            return _loaded(msgspec.json.decode(content, type=form))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BundleError(
             f"{path} is damaged ({str(error)[:200]}); copy or export the bundle again"
@@ -194,10 +196,12 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def manifest_json(manifest: Manifest) -> str:
+    """Write the oldest format that can say it all, so that older releases read what they can."""
+    version, form = (3, _Format3) if manifest.multi_label else (2, _Format2)
     inputs = {name: stored_input(recipe) for name, recipe in manifest.network.inputs.items()}
     network = {"graphs": manifest.network.graphs, "views": manifest.network.views, "inputs": inputs}
-    fields = vars(manifest) | {"format_version": FORMAT_VERSION, "network": network}
-    stored = msgspec.convert(msgspec.to_builtins(fields), _Format2)
+    fields = vars(manifest) | {"format_version": version, "network": network}
+    stored = msgspec.convert(msgspec.to_builtins(fields), form)
     return json.dumps(msgspec.to_builtins(stored), indent=1, ensure_ascii=False) + "\n"
 
 

@@ -11,9 +11,9 @@ from pgc_runtime.cli.printing import (
     RESULT_COLUMNS,
     SUBJECT_COLUMNS,
     Record,
+    answer_text,
     csv_row,
     label_text,
-    subjects_text,
     views_text,
 )
 from pgc_runtime.cli.spreadsheet import MARK, csv_line
@@ -101,11 +101,8 @@ class LiveText(Output):
         if health.stalled:
             parts.append(f"stuck{_since(health.result_age)}")
         elif result:
-            is_scene = result.watch == "scene"
-            parts.append(
-                f"{result.label} ({result.score:.0%})" if is_scene else subjects_text(result)
-            )
-            if is_scene and not is_brief:
+            parts.append(answer_text(result))
+            if result.watch == "scene" and not (is_brief or result.multi_label):
                 parts.append(f"frozen {result.source_label} ({result.source_score:.0%})")
                 parts.append(views_text(result))
             parts += [f"{health.rate:.1f} frames/s"] * (not is_brief)

@@ -35,8 +35,12 @@ def label_text(found: Event | Subject) -> str:
     return f"{found.label}{f' #{subject.id}' if subject else ''} ({found.score:.0%})"
 
 
-def subjects_text(result: Result) -> str:
-    return ", ".join(map(label_text, result.subjects)) or NOTHING
+def answer_text(result: Result) -> str:
+    """List the subjects, or the best label and any others that are more likely than not."""
+    if result.watch == "subjects":
+        return ", ".join(map(label_text, result.subjects)) or NOTHING
+    count = max(int((result.scores > 0.5).sum()), 1)
+    return ", ".join(f"{label} ({score:.0%})" for label, score in result.top(count))
 
 
 def file_printer(
@@ -122,8 +126,8 @@ class Table:
         if not (observation.moment and (result := observation.answers[0].result)):
             return None
         name, time = observation.input, observation.moment.time
-        if result.watch == "subjects":
-            return click.echo(printable(f"{time:8.2f}  {subjects_text(result)}  {name}"))
+        if result.watch == "subjects" or result.multi_label:
+            return click.echo(printable(f"{time:8.2f}  {answer_text(result)}  {name}"))
         if not self._started:
             self._row("time", "frozen", " ", "calibrated", "views", "input")
             self._started = True
@@ -131,7 +135,7 @@ class Table:
             f"{time:.2f}",
             f"{result.source_label} ({result.source_score:.0%})",
             " " if result.label == result.source_label else "*",
-            f"{result.label} ({result.score:.0%})",
+            answer_text(result),
             views_text(result),
             name,
         )

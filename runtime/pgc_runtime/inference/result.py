@@ -11,8 +11,14 @@ from pgc_runtime.config.schema import Watch
 from pgc_runtime.sensors.sound import Floats
 
 NOTHING = "nothing"  # the label of whatever fits no other
+LISTED_SCORES = 10  # of a multi-label model, in a record
 
 Box = tuple[float, float, float, float]  # left, top, width and height, as fractions of a picture
+
+
+def scores_of(logits: Floats, multi_label: bool) -> Floats:
+    """Turn (..., classes) logits into probabilities: of each label alone, or adding up to one."""
+    return np.exp(-np.logaddexp(0, -logits)) if multi_label else softmax(logits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,7 @@ class Result:
     features: dict[str, Floats]  # (width,) for each view that was used
     reliability: dict[str, float]  # each view's share of the trust, if the method weighs them
     watch: Watch = field(default="scene", kw_only=True)
+    multi_label: bool = field(default=False, kw_only=True)  # if so, each label is scored alone
     subjects: tuple[Subject, ...] = field(default=(), kw_only=True)  # that fit a label, best first
     unnamed: tuple[Subject, ...] = field(default=(), kw_only=True)  # looked at, and fitting none
 
@@ -69,13 +76,18 @@ class Result:
         return self.of_subjects(self.labels, found, {x: 0 * y for x, y in self.features.items()})
 
     @property
+    def scores(self) -> Floats:
+        """The (classes,) probabilities of the labels."""
+        return scores_of(self.logits, self.multi_label)
+
+    @property
     def label(self) -> str:
         return self.labels[int(self.logits.argmax())]
 
     @property
     def score(self) -> float:
         """The probability of `label`."""
-        return float(softmax(self.logits).max())
+        return float(self.scores.max())
 
     @property
     def source_label(self) -> str:
@@ -83,7 +95,7 @@ class Result:
 
     @property
     def source_score(self) -> float:
-        return float(softmax(self.source_logits).max())
+        return float(scores_of(self.source_logits, self.multi_label).max())
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -97,12 +109,17 @@ class Result:
         return self._ranked(self.source_logits, count)
 
     def _ranked(self, logits: Floats, count: int) -> list[tuple[str, float]]:
-        scores, best = softmax(logits), np.argsort(-logits, kind="stable")[:count]
+        scores = scores_of(logits, self.multi_label)
+        best = np.argsort(-logits, kind="stable")[:count]
         return [(self.labels[index], float(scores[index])) for index in best]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the answer as plain values, ready for JSON."""
-        subjects = {"subjects": [x.to_dict() for x in self.subjects]}
+        more: dict[str, Any] = {}
+        if self.watch == "subjects":
+            more["subjects"] = [x.to_dict() for x in self.subjects]
+        elif self.multi_label:
+            more["scores"] = {label: round(x, 6) for label, x in self.top(LISTED_SCORES)}
         return {
             "label": self.label,
             "score": round(self.score, 6),
@@ -110,7 +127,7 @@ class Result:
             "source_score": round(self.source_score, 6),
             "views": list(self.views),
             "reliability": {view: round(share, 4) for view, share in self.reliability.items()},
-        } | (subjects if self.watch == "subjects" else {})
+        } | more
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{key}={value!r}' for key, value in self.to_dict().items())})"

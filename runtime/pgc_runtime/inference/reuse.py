@@ -79,8 +79,11 @@ class Reuse:
         return Held(sensed, silence)
 
     def _lead(self) -> float:
-        """Return the gap between the last frame's two best logits, in its leading view."""
+        """Return the logits by which the last frame's answer held, in its leading view."""
         if not self._features:
             return 0.0
         view, rows = next(iter(self._features.items()))
-        return float(np.ptp(np.sort(self._bundle.heads[view](rows)[0])[-2:]))
+        logits = self._bundle.heads[view](rows)[0]
+        if self._bundle.manifest.multi_label:
+            return float(np.abs(logits).min())
+        return float(np.ptp(np.sort(logits)[-2:]))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pgc_core import InputError
-from pgc_core.arrays import softmax
 from pgc_runtime.config.schema import Rules, check_rules
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.result import NOTHING, Result, Subject
@@ -116,8 +115,8 @@ class EventDetector:
         found: dict[Key, tuple[float, Subject | None]]
         found = {(x.label, x.id): (x.score, x) for x in result.subjects if x.score >= self._release}
         if result.watch == "scene":
-            scores = softmax(result.logits)
-            for index in (scores >= self._release).nonzero()[0]:
+            scores = result.scores
+            for index in (scores >= self._release).nonzero()[0].tolist():
                 found[result.labels[index], None] = float(scores[index]), None
         watched = (x for x in found if x[0] in self._watched and label_key(x[0]) != NOTHING)
         return {key: found[key] for key in watched}
