@@ -16,6 +16,7 @@ from pgc_runtime.outputs.doubts import Doubts
 from pgc_runtime.outputs.history import History
 from pgc_runtime.outputs.home_assistant import HomeAssistant
 from pgc_runtime.outputs.mqtt import Mqtt
+from pgc_runtime.outputs.onsets import Onsets
 from pgc_runtime.outputs.queued import Output, Queued
 from pgc_runtime.outputs.systemd import Systemd
 from pgc_runtime.pipeline.observation import Report
@@ -45,7 +46,7 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
     with ExitStack() as signals, ExitStack() as stack:
 
         def add(*outputs: Output) -> None:
-            scheduler.outputs.append(stack.enter_context(closing(Queued(*outputs))))
+            scheduler.outputs.append(Onsets(stack.enter_context(closing(Queued(*outputs)))))
 
         outlet, archive = stack.enter_context(outlets()), None
         preview = stack.enter_context(closing(Preview(config.preview))) if config.preview else None

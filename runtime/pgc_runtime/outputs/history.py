@@ -1,10 +1,11 @@
 """Put each event in the archive."""
 
 import logging
+from dataclasses import replace
 
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.queued import Output
-from pgc_runtime.outputs.stills import still_of
+from pgc_runtime.outputs.stills import Still, still_of
 from pgc_runtime.pipeline.events import Event
 from pgc_runtime.pipeline.observation import Answer, Observation
 
@@ -31,8 +32,17 @@ class History(Output):
         key = observation.key(answer.zone.name), event.label, event.subject and event.subject.id
         score = round(event.score, 4)
         if event.event == "start":
-            still = still_of(observation, answer, event.subject)
+            still = _still_of_start(observation, answer, event)
             self._archive.start_event(still, event.label, score)
             self._starts[key], self._failing = (still.caption.id, event.time), False
         elif start := self._starts.pop(key, None):
             self._archive.end_event(start[0], event.label, score, event.time - start[1])
+
+
+def _still_of_start(observation: Observation, answer: Answer, event: Event) -> Still:
+    """Its time is the one that the other outputs give the event."""
+    if not (onset := answer.onset):
+        return still_of(observation, answer, event.subject)
+    [then] = (x for x in onset.answers if x.zone.name == answer.zone.name)
+    still = still_of(onset, then)
+    return replace(still, caption=replace(still.caption, time=observation.timestamp))

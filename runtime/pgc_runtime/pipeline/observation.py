@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -33,6 +33,7 @@ class Answer:
     region: Box | None = None  # if there is a picture
     crop: Box | None = None  # the part of that which is looked at
     hears: bool = False  # whether the moment's sound went into the result
+    onset: "Observation | None" = None  # an earlier one, which shows the events that start here
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,11 @@ class Observation(Origin):
     @property
     def events(self) -> list[tuple[Answer, Event]]:
         return [(answer, x) for answer in (*self.gone, *self.answers) for x in answer.events]
+
+    def without_media(self) -> "Observation":
+        """Return it with no picture or sound, to wait in a long queue."""
+        moment = self.moment and replace(self.moment, image=None, audio=None)
+        return replace(self, moment=moment, answers=[replace(x, onset=None) for x in self.answers])
 
     def live_result(self, answer: Answer) -> "LiveResult | None":
         if not (isinstance(moment := self.moment, LiveMoment) and answer.result):
