@@ -1,6 +1,6 @@
 """Put each event in the archive."""
 
-import logging
+from contextlib import suppress
 from dataclasses import replace
 
 from pgc_runtime.outputs.archive import Archive
@@ -9,24 +9,18 @@ from pgc_runtime.outputs.stills import Still, still_of
 from pgc_runtime.pipeline.events import Event
 from pgc_runtime.pipeline.observation import Answer, Observation
 
-log = logging.getLogger(__name__)
-
 
 class History(Output):
     takes_results = False
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._failing = archive, False
+        self._archive = archive
         self._starts: dict[object, tuple[str, float]] = {}  # each open event's still, and its time
 
     def observe(self, observation: Observation) -> None:
         for answer, event in observation.events:
-            try:
+            with suppress(OSError):  # which the archive has reported
                 self._write(observation, answer, event)
-            except OSError as error:
-                if not self._failing:
-                    log.warning(f"An event was left out of the history ({error}); running on")
-                self._failing = True
 
     def _write(self, observation: Observation, answer: Answer, event: Event) -> None:
         key = observation.key(answer.zone.name), event.label, event.subject and event.subject.id
@@ -34,7 +28,7 @@ class History(Output):
         if event.event == "start":
             still = _still_of_start(observation, answer, event)
             self._archive.start_event(still, event.label, score)
-            self._starts[key], self._failing = (still.caption.id, event.time), False
+            self._starts[key] = still.caption.id, event.time
         elif start := self._starts.pop(key, None):
             self._archive.end_event(start[0], event.label, score, event.time - start[1])
 

@@ -14,7 +14,7 @@ from pgc_runtime.pipeline.observation import Answer, Observation
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
-PICTURE_SIDE, QUALITY, LABELS_KEPT = 960, 75, 5
+PICTURE_SIDE, THUMBNAIL_SIDE, QUALITY, LABELS_KEPT = 960, 400, 75, 5
 SAME_NETWORK = 1e-4  # as for a state file
 
 
@@ -87,6 +87,10 @@ def as_jpeg(picture: Picture, side: int = PICTURE_SIDE) -> bytes:
     image.thumbnail((side, side), Image.Resampling.BILINEAR, 1.0)
     image.save(stored := io.BytesIO(), "JPEG", quality=QUALITY)
     return stored.getvalue()
+
+
+def as_thumbnail(jpeg: bytes) -> bytes:
+    return as_jpeg(np.asarray(Image.open(io.BytesIO(jpeg))), THUMBNAIL_SIDE)
 
 
 def as_wav(sound: Floats, sample_rate: int) -> bytes:
