@@ -6,6 +6,7 @@ import hashlib
 import http.server
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -280,7 +281,11 @@ class Run:
 
     @property
     def address(self):
-        return self.says("The preview is at").split()[-1]
+        """A lasting token is kept out of the log, which names the folder that has it."""
+        line = self.says("The preview is at")
+        if "pgc address" in line:
+            return Path(shlex.split(line)[-1], "address").read_text().strip()
+        return line.split()[-1]
 
     def get(self, path, **query):
         return self._ask(f"{path}?{urlencode(query)}", None)
