@@ -7,25 +7,17 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_lock, _limit = threading.Lock(), ExitStack()
-_users = 0
+_owner = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the first thread in sets it and the last lifts it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _users += 1
-    try:
+    """The limit is the whole process's, so one thread at a time sets it, and lifts it again."""
+    with ExitStack() as held:
+        if _owner.acquire(blocking=False):
+            held.callback(_owner.release)
+            held.enter_context(_libraries().limit(limits=1))
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
 
 
 @cache
