@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 from PIL.Image import Image
-from threadpoolctl import ThreadpoolController
 
 from pgc_core import DEFAULT_METHOD, Calibrator, Example, InputError
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import Watch
+from pgc_runtime.inference.blas import one_blas_thread
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.inference.frame import Encoding, Frame, Reading
@@ -81,7 +81,6 @@ class Classifier:
             self.calibration.abandon()
             raise
         self.device = model.device
-        self._pools = ThreadpoolController().select(user_api="blas")
         self._opened: tuple[Model, Session] | None = model, model.session(views, reuse)
         self._last_learned: dict[str, Reading] = {}
 
@@ -129,7 +128,7 @@ class Classifier:
         if self.watch == "subjects":
             return self.find_subjects(image, color, time=time, boxes=boxes)
         _refuse_boxes(boxes)
-        with self._pools.limit(limits=1):  # NumPy's idle threads would spin on the engine's cores
+        with one_blas_thread():
             return self._learn(self._encode(Frame(image, audio, sample_rate, color), reuse=True))
 
     def find_subjects(
@@ -145,7 +144,7 @@ class Classifier:
         `time` is in seconds on any clock; without it, each step counts as 0.2 s. `boxes` (left,
         top, width and height, in pixels or fractions) come from a detector, in place of motion.
         """
-        with self._pools.limit(limits=1):
+        with one_blas_thread():
             viewport = Viewport.of(image, color, self.region)
             return self._subjects().step(viewport, time, boxes, self.is_wanted)
 
@@ -159,7 +158,7 @@ class Classifier:
         boxes: Boxes | None = None,
     ) -> Result:
         """Classify a frame as `step` does, and learn nothing."""
-        with self._pools.limit(limits=1):
+        with one_blas_thread():
             if self.watch == "subjects":
                 viewport = Viewport.of(image, color, self.region)
                 return self._subjects().predict(viewport, boxes, self.is_wanted)
@@ -184,7 +183,7 @@ class Classifier:
         this camera's background, or else the whole picture.
         """
         is_subject = self.watch == "subjects" or box is not None
-        with self._pools.limit(limits=1):
+        with one_blas_thread():
             if is_subject:
                 watched, whole = (Viewport.of(image, color, x) for x in (self.region, Region()))
                 features = self._subjects().example(watched, whole, box)
@@ -205,7 +204,7 @@ class Classifier:
         color: Color = "rgb",
     ) -> dict[str, Floats]:
         """Return a frame's (1, width) features for each view, and learn nothing."""
-        with self._pools.limit(limits=1):
+        with one_blas_thread():
             return self._encode(Frame(image, audio, sample_rate, color)).features
 
     def cut(self) -> None:
@@ -308,5 +307,5 @@ def step_all(classifiers: Sequence[Classifier], frames: Sequence[Frame]) -> list
 def _step_scenes(frames: dict[Classifier, Frame]) -> dict[Classifier, Result]:
     first, sessions = next(iter(frames)), [x._parts()[1] for x in frames]
     encodings = first.model.encode(sessions, list(frames.values()), reuse=True)
-    with first._pools.limit(limits=1), closing(encodings):
+    with one_blas_thread(), closing(encodings):
         return {x: x._learn(encoding) for x, encoding in zip(frames, encodings, strict=True)}
