@@ -36,6 +36,7 @@ def bundle_facts(bundle: Bundle) -> Facts:
         "graphs": ", ".join(f"{name} {size / 1e6:.1f} MB" for name, size in sizes.items()),
         "at export": parity.describe(manifest.parity, manifest),
         "made with": ", ".join(f"{tool} {version}" for tool, version in manifest.tools.items()),
+        **({"scores": "multi-label: each label has its own"} if manifest.multi_label else {}),
         f"{len(manifest.labels)} labels": "; ".join(manifest.labels),
     }
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from pgc_core import Calibrator
-from pgc_core.arrays import softmax
 from pgc_core.head import Head
 from pgc_runtime.evaluation import metrics
 from pgc_runtime.evaluation.features import Frame
 from pgc_runtime.evaluation.orders import Indices
+from pgc_runtime.inference.result import scores_of
 from pgc_runtime.progress import progress
 
 Curve = list[tuple[int, float | None]]
@@ -63,7 +63,7 @@ class ViewFigures:
     recent_reliability: Curve
 
 
-def replay(start: Start, frames: Sequence[Frame], batch: int) -> Replay:
+def replay(start: Start, frames: Sequence[Frame], batch: int, multi_label: bool = False) -> Replay:
     """Take each clip's frames as `pgc run` takes a file's. Only the papers' methods batch."""
     calibrator = start()
     batch = batch if calibrator.takes_batches else 1
@@ -83,7 +83,7 @@ def replay(start: Start, frames: Sequence[Frame], batch: int) -> Replay:
         if not np.array_equal(logits, calibrator.source_logits(features)):
             active += len(logits)
         answers.append(logits.argmax(axis=1))
-        scores.append(softmax(logits).max(axis=1))
+        scores.append(scores_of(logits, multi_label).max(axis=1))
         for view, share in calibrator.reliability.items():
             reliability[view][rows] = share if view in features else np.nan
     return Replay(
@@ -145,8 +145,10 @@ def view_figures(
 
 
 def background_scores(
-    start: Start, stream: Stream, background: list[Frame], batch: int
+    start: Start, stream: Stream, background: list[Frame], batch: int, multi_label: bool = False
 ) -> list[metrics.Values]:
     """Return the background's scores, unbroken as at a site: run alone, and after the clips."""
-    runs = (replay(start, before + background, batch) for before in ([], stream.frames))
+    runs = (
+        replay(start, before + background, batch, multi_label) for before in ([], stream.frames)
+    )
     return [run.scores[-len(background) :] for run in runs]

@@ -18,6 +18,7 @@ from pgc_core import (
     InputError,
     MemoryLimitError,
 )
+from pgc_core.head import Head
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Manifest
 from pgc_runtime.data.labels import label_key, read_labels
@@ -27,12 +28,12 @@ from pgc_runtime.evaluation import compare, metrics
 from pgc_runtime.evaluation.corruptions import Corruption, WatchedCorruption
 from pgc_runtime.evaluation.features import Extractor, Frame
 from pgc_runtime.evaluation.orders import Indices, arrange
-from pgc_runtime.inference.calibration import fresh_calibrator, stored_calibrator
+from pgc_runtime.inference.calibration import FROZEN as FROZEN
+from pgc_runtime.inference.calibration import UNCALIBRATED, fresh_calibrator, stored_calibrator
 from pgc_runtime.inference.parity import verify, verify_once
 from pgc_runtime.media import find_media
 from pgc_runtime.media.labelled import Clip, labels_of, paired, read_clips
 
-FROZEN = "source"
 STATE = "state"  # the method that starts from a state file
 # Products a frame, past which the papers' methods take minutes and gigabytes: width 768 is within.
 MOST_PRODUCTS = 5e8
@@ -84,6 +85,9 @@ def evaluate(settings: Settings) -> Evaluation:
     if settings.corruption.picture and not manifest.network.sees:
         raise InputError(f"{settings.bundle} does not see; leave out --corrupt-picture")
     skipped = {} if settings.methods else _slow_methods(bundle)
+    if multi_label := manifest.multi_label:
+        reason = f"calibration, as {UNCALIBRATED}; and the labels that no clip has"
+        names, skipped = [FROZEN], {DEFAULT_METHOD: reason}
     starts: dict[str, compare.Start] = {
         name: partial(fresh_calibrator, bundle, name, "numpy", {})
         for name in names
@@ -97,17 +101,21 @@ def evaluate(settings: Settings) -> Evaluation:
         del resumed
     with threadpool_limits(1, "blas"):
         stream, background, unreadable = _extract(bundle, labels, settings)
-        replays, methods = {}, {}
+        if multi_label:  # a bark that is first of all an animal is no mistake
+            others = np.isin(np.arange(len(labels)), stream.targets, invert=True)
+            for view, head in bundle.heads.items():
+                bundle.heads[view] = Head(head.weight, np.where(others, -1e4, head.bias))
+        replays, methods, batch = {}, {}, settings.batch
         for name, start in starts.items():
             try:
-                run = replays[name] = compare.replay(start, stream.frames, settings.batch)
+                run = replays[name] = compare.replay(start, stream.frames, batch, multi_label)
             except MemoryLimitError as error:
                 skipped[name] = str(error)
                 continue
             figures = methods[name] = compare.method_figures(run, replays[FROZEN], stream)
             if len(background) >= metrics.background_needed(settings.false_alarms):
                 # Replayed apart, so that the other figures do not depend on it.
-                quiet = compare.background_scores(start, stream, background, settings.batch)
+                quiet = compare.background_scores(start, stream, background, batch, multi_label)
                 figures.suggested_alarm, figures.alarms = metrics.alarms(
                     run.answers == stream.targets, run.scores, quiet, settings.false_alarms
                 )

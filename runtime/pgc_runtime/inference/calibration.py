@@ -6,7 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pgc_core import Calibrator, Example, InputError, create_calibrator, load_calibrator
+from pgc_core import (
+    DEFAULT_METHOD,
+    Calibrator,
+    Example,
+    InputError,
+    create_calibrator,
+    load_calibrator,
+)
 from pgc_core.arrays import to_numpy
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Manifest
@@ -18,6 +25,8 @@ from pgc_runtime.inference.state import StateFile, continued
 from pgc_runtime.sensors.sound import Floats
 
 SIGNATURE_VALUES = 64  # of each view
+FROZEN = "source"  # the method that gives the model's own answers
+UNCALIBRATED = "this model is multi-label, so its answers are its own"
 
 
 def fresh_calibrator(
@@ -26,6 +35,10 @@ def fresh_calibrator(
     """The signature is a probe's reference features, which no label or precision changes."""
     if arrays not in ("numpy", "cupy"):
         raise InputError(f"arrays is {arrays!r}; choose numpy or cupy")
+    if bundle.manifest.multi_label:
+        if method not in (DEFAULT_METHOD, FROZEN) or options:
+            raise InputError(f"{UNCALIBRATED}; leave out the method and its options")
+        method = FROZEN
     if arrays == "cupy":
         gpu_name()  # raises, with the fix, where there is no GPU
     manifest, probes, xp = bundle.manifest, bundle.arrays("probes"), require(arrays)
@@ -70,6 +83,7 @@ class Calibration:
         state: str | PathLike[str] | StateFile | None,
         options: dict[str, Any],
     ) -> None:
+        self._multi_label = bundle.manifest.multi_label
         self._state = state if state is None or isinstance(state, StateFile) else StateFile(state)
         try:
             self.calibrator = fresh_calibrator(bundle, method, arrays, options)
@@ -93,6 +107,11 @@ class Calibration:
         is_subject: bool = False,
     ) -> None:
         """Take (n, width) features. A label in another case or spacing is not a new one."""
+        if self._multi_label:
+            raise InputError(
+                f"{UNCALIBRATED} and it cannot be taught; "
+                "train another on your examples with pgc-train"
+            )
         known = [*self.calibrator.labels, *(x.label for x in self.calibrator.examples)]
         exact, loose = set(known), {label_key(label): label for label in reversed(known)}
         names = []
@@ -130,4 +149,5 @@ class Calibration:
             to_numpy(self.calibrator.source_logits(on_device))[0],
             {view: rows[0] for view, rows in features.items()},
             self.calibrator.reliability,
+            multi_label=self._multi_label,
         )

@@ -69,7 +69,7 @@ class Classifier:
         self._finder: Finder | None = None
         self.region = Region() if region is None else Region.of(region)
         if watch == "subjects":
-            picture_view(self.network)  # refuses before the engine is loaded
+            self.check_subjects()  # before the engine is loaded
         self.calibration = Calibration(self.bundle, method, arrays, state, options)
         try:
             model = (
@@ -147,6 +147,14 @@ class Classifier:
         with one_blas_thread():
             viewport = Viewport.of(image, color, self.region)
             return self._subjects().step(viewport, time, boxes, self.is_wanted)
+
+    def check_subjects(self) -> None:
+        """Raise if this model cannot name subjects."""
+        picture_view(self.network)
+        if self.bundle.manifest.multi_label:
+            raise InputError(
+                "a subject has one label, and this model is multi-label; watch the scene"
+            )
 
     def predict(
         self,
@@ -252,7 +260,9 @@ class Classifier:
         return self._opened
 
     def _subjects(self) -> Finder:
-        self._finder = self._finder or Finder(self.model, self.calibration)
+        if self._finder is None:
+            self.check_subjects()
+            self._finder = Finder(self.model, self.calibration)
         return self._finder
 
     def _drop_last_frame(self) -> None:
