@@ -178,6 +178,10 @@ class Calibrator(ABC, Generic[State]):
         """Return (examples, width) at unit length, with zeros where an example lacks the view."""
         return to_numpy(self._zeros(0, self.heads[view].weight.shape[1]))
 
+    def example_rows(self, number: int) -> dict[str, Numbers]:
+        """Return an example's (rows, width) features for each view that it has, as `teach` took."""
+        raise InputError(f"{self.method} holds no examples; use the method pgc")
+
     def forget(self, numbers: Sequence[int]) -> None:
         """Remove the examples with these numbers, and any class that only they named."""
         self._carry_over(self, self.catalogue.without(numbers))

@@ -51,6 +51,13 @@ class Pgc(Calibrator[PgcState]):
         memory, span = self.state.memory, self.layout.spans[self.views.index(view)]
         return to_numpy(memory.frames.features[: memory.examples, span])[self.catalogue.first_rows]
 
+    def example_rows(self, number: int) -> dict[str, Numbers]:
+        rows = np.flatnonzero([x.number == number for x in self.catalogue.examples])
+        frames = self.state.memory.frames.take(rows)
+        features, lengths = to_numpy(frames.features), to_numpy(frames.lengths)
+        spans = enumerate(zip(self.views, self.layout.spans, strict=True))
+        return {v: features[:, x] * lengths[:, [i]] for i, (v, x) in spans if lengths[:, i].any()}
+
     def restore(self, snapshot: Snapshot) -> None:
         if snapshot.format_version == 1:
             features, labels = migration.drawn_frames(snapshot, self.options.capacity)
