@@ -77,7 +77,7 @@ def train_encoders(
                 frames, wanted = _answered(frames, wanted)
             else:
                 wanted = _one_hot(part, frames, labels)
-            targets = _targets(frames, wanted, not teacher, settings)
+            targets = _targets(_groups(part, frames), wanted, not teacher, settings)
             stage = f"tuning {tower.recipe.sensor} {digest([x.key for x in part])}"
             checks[tower.recipe.sensor] = _fit(tower, frames, targets, settings, saved, stage)
         write_trained(draft, towers, labels, torch.float16 if settings.half else torch.float32)
@@ -116,11 +116,18 @@ def _answered(frames: Frames, wanted: Tensor) -> tuple[Frames, Tensor]:
     return Frames(places, summaries, shown), wanted[kept]
 
 
-def _targets(frames: Frames, wanted: Tensor, by_class: bool, settings: Settings) -> Targets:
+def _groups(recordings: Sequence[Recording], frames: Frames) -> Tensor:
+    """Number each frame's recording. Altered copies take the number of the first."""
+    first: dict[str, int] = {}
+    numbers = [first.setdefault(x.original, index) for index, x in enumerate(recordings)]
+    return torch.tensor([numbers[x.recording] for x in frames.places])
+
+
+def _targets(groups: Tensor, wanted: Tensor, by_class: bool, settings: Settings) -> Targets:
     """Frames of one recording share a fold. Of a long unlabelled one, those of a stretch do."""
     share = settings.validation
     folds = min(max(round(1 / share), 2), MOST_FOLDS) if share else USUAL_FOLDS
-    groups, strata = torch.tensor([x.recording for x in frames.places]), wanted.argmax(dim=1)
+    strata = wanted.argmax(dim=1)
     if not by_class:
         within = torch.arange(len(groups)) - torch.searchsorted(groups, groups)
         stretches = within // max(len(groups) // (STRETCHES * folds), 2)

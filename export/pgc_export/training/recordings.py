@@ -1,5 +1,8 @@
 """What the recordings hold, known before any is decoded, and how densely to read them."""
 
+import logging
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +11,22 @@ import numpy as np
 
 from pgc_core import InputError
 from pgc_runtime.bundle.cache import digest
+from pgc_runtime.bundle.files import sha256_of
 from pgc_runtime.limits import LimitError
 from pgc_runtime.media import find_media
 from pgc_runtime.media.files import opened
+from pgc_runtime.media.folders import subfolders
 from pgc_runtime.media.labelled import Clip, paired, read_class_folders
 from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.inputs import PICTURE, SOUND
 
+log = logging.getLogger(__name__)
+
 MOST_RECORDINGS = 200_000
 WINDOWS = (1.0, 5.0)  # seconds: a live run's hop, and the longest that we choose unasked
 NOUNS = {PICTURE: "pictures", SOUND: "sound"}
+ROBOFLOW_MARK = re.compile(r"\.rf\.[0-9a-zA-Z]+\.\w+$")  # ends each altered copy of a picture
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,11 @@ class Recording:
     sensors: frozenset[str]
     seconds: float  # 0 for a picture
     key: str  # changes when its files do
+
+    @property
+    def original(self) -> str:
+        """The same for recordings that were made from one, and so must share a fold."""
+        return ROBOFLOW_MARK.sub("", str(self.clip.paths[0]))
 
 
 def labelled_recordings(data: Path) -> tuple[list[Recording], list[str]]:
@@ -38,8 +51,13 @@ def labelled_recordings(data: Path) -> tuple[list[Recording], list[str]]:
     clips = read_class_folders(data)
     labels = list(dict.fromkeys(clip.label for clip in clips))
     if len(labels) < 2:
-        raise InputError(f"{data} has one class; add a subfolder of clips for at least one more")
-    return _surveyed(data, clips), labels
+        inner = data / labels[0]
+        fix = f", or give {inner}" * bool(inner.is_dir() and subfolders(inner))
+        raise InputError(f"{data} has one class; add a subfolder of clips for one more{fix}")
+    recordings = _surveyed(data, clips)
+    if lost := set(labels) - {x.clip.label for x in recordings}:
+        raise InputError(f"each file of {min(lost)!r} is in another class too; sort them again")
+    return recordings, labels
 
 
 def unlabelled_recordings(data: Path) -> list[Recording]:
@@ -77,11 +95,29 @@ def _surveyed(data: Path, clips: Sequence[Clip]) -> list[Recording]:
     if len(clips) > MOST_RECORDINGS:
         raise LimitError(f"{data} holds over {MOST_RECORDINGS:,} recordings; give a part of them")
     recordings = []
-    for clip in progress(clips, "Listing recordings"):
+    for clip in progress(_distinct(clips), "Listing recordings"):
         sensors, lengths = zip(*map(_contents, clip.paths), strict=True)
         key = digest([(x, x.stat().st_size, x.stat().st_mtime_ns) for x in clip.paths])
         recordings.append(Recording(clip, frozenset().union(*sensors), max(lengths), key))
     return recordings
+
+
+def _distinct(clips: Sequence[Clip]) -> list[Clip]:
+    """Keep one of each set of copies, which a fold would split, or none if classes differ."""
+    sizes = [tuple(x.stat().st_size if x.is_file() else 0 for x in clip.paths) for clip in clips]
+    counts, copies = Counter(sizes), defaultdict(list)
+    for clip, size in zip(clips, sizes, strict=True):
+        may_repeat = counts[size] > 1 and all(size)
+        copies[tuple(map(sha256_of, clip.paths)) if may_repeat else clip].append(clip)
+    kept = [x[0] for x in copies.values() if len({clip.label for clip in x}) == 1]
+    if repeated := [x for x in copies.values() if len(x) > 1]:
+        same = max(repeated, key=lambda x: len({clip.label for clip in x}))
+        other = max(same[1:], key=lambda clip: clip.label != same[0].label)
+        log.warning(
+            f"Left out: {len(clips) - len(kept)} of the recordings, which are copies, or lie in "
+            f"two classes; {other.paths[0]} is the same as {same[0].paths[0]}"
+        )
+    return kept
 
 
 def _contents(path: Path) -> tuple[set[str], float]:

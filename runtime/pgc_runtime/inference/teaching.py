@@ -25,7 +25,7 @@ from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Fit, find_media, read_clip
 from pgc_runtime.media.files import opened
 from pgc_runtime.media.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES
-from pgc_runtime.media.labelled import Clip, paired, read_clips
+from pgc_runtime.media.labelled import LEARNING, Clip, paired, read_clips
 from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
 from pgc_runtime.sensors.picture import Picture
@@ -43,7 +43,7 @@ def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
     elif lone := [path for path in data if path.suffix.lower() in MEDIA_SUFFIXES]:
         raise InputError(f"{lone[0]} has no label; say what it shows with --label")
     else:
-        lists = [read_clips(path) for path in data]
+        lists = [read_clips(path, LEARNING) for path in data]
         check_count(sum(map(len, lists)))  # before a long list is made into clips
         clips = [clip for listed in lists for clip in listed]
     check_count(len(clips))

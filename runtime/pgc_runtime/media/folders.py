@@ -37,6 +37,18 @@ MEDIA_SUFFIXES = PICTURE_SUFFIXES | SOUND_SUFFIXES | VIDEO_SUFFIXES
 # A playlist would only repeat the files beside it.
 TEXT_SUFFIXES = _suffixes("csv ffconcat html json m3u m3u8 md mpd sdp srt tsv txt xml yaml yml")
 PACKETS_TRIED = 300
+# What systems, file servers and archives leave in folders, beside names that start with a dot.
+LEFTOVERS = re.compile(
+    r"__MACOSX|__pycache__|@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|\$RECYCLE\.BIN"
+    r"|RECYCLER|System Volume Information|lost\+found|Network Trash Folder|Temporary Items"
+    r"|PaxHeaders?(\.\d+)?|(eh)?thumbs(_vista)?\.db|desktop\.ini|Icon\r"
+    r"|AlbumArt(Small|_\{.*)\.jpg|.*[:\uf03a]Zone\.Identifier",
+    re.IGNORECASE,
+)
+
+
+class NoMediaError(InputError):
+    """A folder holds no recordings."""
 
 
 def find_media(path: Path) -> list[Path]:
@@ -52,7 +64,7 @@ def find_media(path: Path) -> list[Path]:
         (files if _is_media(file) else others).append(file)
     _count(closed, "folder", "could not be read")
     if not files:
-        raise InputError(f"{path} holds no videos, sound files or pictures; check the path")
+        raise NoMediaError(f"{path} holds no videos, sound files or pictures; check the path")
     _count(others, "file", "could not be read as video, sound or a picture")
     return sorted(files, key=natural_order)
 
@@ -61,8 +73,19 @@ def natural_order(path: Path) -> tuple[str, Path]:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path).casefold()), path
 
 
+def listed(folder: Path) -> list[Path]:
+    """Return what a person put in a folder: nothing hidden, and no system's leftovers."""
+    return sorted(
+        x for x in folder.iterdir() if x.name[0] != "." and not LEFTOVERS.fullmatch(x.name)
+    )
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return list(filter(os.path.isdir, listed(folder)))  # which never raises
+
+
 def _walk(root: Path, closed: list[Path]) -> Iterator[Path]:
-    """Yield the files that are not hidden, entering each folder once, by a link only if need be."""
+    """Yield the files that are `listed`, entering each folder once, by a link only if need be."""
     entered = set(root.resolve().parents)  # a link upwards is a loop too
     folders = deque([root])
     while folders:
@@ -71,7 +94,7 @@ def _walk(root: Path, closed: list[Path]) -> Iterator[Path]:
             continue
         entered.add(real)
         try:
-            paths = sorted(x for x in folder.iterdir() if not x.name.startswith("."))
+            paths = listed(folder)
         except OSError:
             closed.append(folder)
             continue

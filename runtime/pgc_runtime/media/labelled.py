@@ -16,13 +16,23 @@ from pgc_core import InputError
 from pgc_runtime.data.labels import CLASS_HEADINGS
 from pgc_runtime.data.tables import FILE_COLUMNS, Header, headers, read_json, rows_under
 from pgc_runtime.limits import read_text
-from pgc_runtime.media.folders import PICTURE_SUFFIXES, SOUND_SUFFIXES, find_media, natural_order
+from pgc_runtime.media.folders import (
+    PICTURE_SUFFIXES,
+    SOUND_SUFFIXES,
+    NoMediaError,
+    find_media,
+    natural_order,
+    subfolders,
+)
 
 log = logging.getLogger(__name__)
 
 # AdaPGC's lists mark a sensor as lost with these.
 MISSING = {"missing_a": ("audio",), "missing_v": ("video", "image")}
 FLAGS = dict.fromkeys(["true", "1", "yes"], True) | dict.fromkeys(["false", "0", "no", ""], False)
+# The folders into which data sets are split, in the order that suits each use.
+LEARNING = ("train", "training", "valid", "val", "validation", "dev", "eval", "testing", "test")
+TESTING = LEARNING[::-1]
 
 
 @dataclass(frozen=True)
@@ -61,25 +71,50 @@ def labels_of(clips: Sequence[Clip]) -> list[str]:
     return clips.labels if isinstance(clips, ListedClips) else [clip.label for clip in clips]
 
 
-def read_clips(data: Path) -> Sequence[Clip]:
+def read_clips(data: Path, splits: Sequence[str] = TESTING) -> Sequence[Clip]:
     if data.is_dir():
-        return read_class_folders(data)
+        return read_class_folders(data, splits)
     clips = _read_json(data) if data.suffix.lower() == ".json" else _read_list(data)
     if not clips:
         raise InputError(f"{data} lists no clips; add some")
     return clips
 
 
-def read_class_folders(folder: Path) -> list[Clip]:
-    """List the clips under each subfolder, which names their class."""
-    classes = [path for path in folder.iterdir() if path.is_dir() and path.name[0] != "."]
-    if not classes:
+def read_class_folders(folder: Path, splits: Sequence[str] = LEARNING) -> list[Clip]:
+    """List the clips under each subfolder, which names their class.
+
+    Of a data set that is split into folders, it reads the first of `splits` that is there.
+    """
+    folder = _chosen_split(folder, splits) or folder
+    if not (classes := subfolders(folder)):
         raise InputError(f"{folder} has no subfolders; put each class's clips in one of its own")
-    return [
-        Clip(path.name, paths)
-        for path in sorted(classes, key=natural_order)
-        for paths in paired(find_media(path))
-    ]
+    if {path.name for path in classes} == {"images", "labels"}:
+        raise InputError(f"{folder} is laid out for a detector; give a subfolder for each class")
+    clips, empty = [], {}
+    for path in sorted(classes, key=natural_order):
+        try:
+            clips += [Clip(path.name, paths) for paths in paired(find_media(path))]
+        except NoMediaError as error:
+            empty[path] = error
+    for path, refusal in empty.items():
+        if len(classes) - len(empty) < 2:
+            raise refusal
+        log.warning(f"Passed over {path}, which holds no recordings")
+    return clips
+
+
+def _chosen_split(folder: Path, splits: Sequence[str]) -> Path | None:
+    """One such name among others is a class: a train, say, beside a bus."""
+    inner = subfolders(folder)
+    named = {x.name.casefold(): x for x in inner if x.name.casefold() in splits}
+    if len(named) < 2 and len(inner) != 1:
+        return None
+    if len(inner) == 1 and not (named and subfolders(inner[0])):  # as an archive unpacks
+        return None if inner[0].is_symlink() else _chosen_split(inner[0], splits)
+    ranked = [named[name] for name in splits if name in named]
+    chosen = next(filter(subfolders, ranked), ranked[0])  # a test set may have no labels
+    log.info(f"Reading {chosen}, as {folder} is a data set in splits")
+    return chosen
 
 
 def paired(files: Sequence[Path]) -> list[tuple[Path, ...]]:
