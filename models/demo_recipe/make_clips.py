@@ -38,8 +38,12 @@ def main(raw: Path, output: Path) -> None:
         rows = np.flatnonzero((fsdd["digit"] == digit) & ~fsdd["test"])
         speakers = [
             [speech.resample(recordings[row], 8000) for row in rows],
-            [speech.espeak(digit, rng) for _ in range(120)],
-            [speech.piper(digit, rng, voice) for voice in PIPER_VOICES for _ in range(25)],
+            [speech.espeak(speech.WORDS[digit], rng) for _ in range(120)],
+            [
+                speech.piper(speech.WORDS[digit], rng, voice)
+                for voice in PIPER_VOICES
+                for _ in range(25)
+            ],
         ]
         for index in range(SOUNDS_PER_DIGIT):
             words = speakers[rng.choice(3, p=[0.58, 0.22, 0.2])]

@@ -27,7 +27,7 @@ def main(path: Path) -> None:
         audio = file.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=24_000)
         for second, digit in enumerate(digits):
             picture = lettering.photograph(lettering.typeset(digit, rng), rng, SIZE)
-            word = speech.espeak(digit, rng)[: SAMPLE_RATE - 3200]
+            word = speech.espeak(speech.WORDS[digit], rng)[: SAMPLE_RATE - 3200]
             sound = np.pad(0.3 * word / np.abs(word).max(), (1600, SAMPLE_RATE - 1600 - len(word)))
             if second >= CLEAN_SECONDS:
                 severity = min(1 + (second - CLEAN_SECONDS) // SECONDS_PER_SEVERITY, WORST_SEVERITY)

@@ -1,4 +1,4 @@
-"""Spoken digits from speech synthesisers, and the rooms and microphones to hear them through."""
+"""Words from speech synthesisers, and the rooms and microphones to hear them through."""
 
 import io
 import json
@@ -29,11 +29,11 @@ def trimmed(sound: np.ndarray) -> np.ndarray:
     return sound[max(loud[0] - 200, 0) : loud[-1] + 400]
 
 
-def espeak(digit: int, rng: Generator) -> np.ndarray:
-    """Return the digit at 16 kHz, in a random eSpeak NG voice."""
+def espeak(text: str, rng: Generator) -> np.ndarray:
+    """Return the text at 16 kHz, in a random eSpeak NG voice."""
     voice = f"{rng.choice(ACCENTS)}+{rng.choice(VARIANTS)}"
     speed, pitch = str(rng.integers(120, 200)), str(rng.integers(25, 80))
-    word = WORDS[digit] + rng.choice(["", "?", "!", ","])
+    word = text + rng.choice(["", "?", "!", ","])
     command = ["espeak-ng", "--stdout", "-v", voice, "-s", speed, "-p", pitch, word]
     with wave.open(io.BytesIO(subprocess.check_output(command))) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), np.int16)
@@ -51,10 +51,10 @@ def _piper_voice(name: str) -> tuple[onnxruntime.InferenceSession, dict]:
     return onnxruntime.InferenceSession(graph, options), json.loads(settings)
 
 
-def piper(digit: int, rng: Generator, name: str) -> np.ndarray:
-    """Return the digit at 16 kHz, in a Piper voice such as en_US-john-medium."""
+def piper(text: str, rng: Generator, name: str) -> np.ndarray:
+    """Return the text at 16 kHz, in a Piper voice such as en_US-john-medium."""
     session, settings = _piper_voice(name)
-    command = ["espeak-ng", "-q", "--ipa", "-v", settings["espeak"]["voice"], WORDS[digit]]
+    command = ["espeak-ng", "-q", "--ipa", "-v", settings["espeak"]["voice"], text]
     phonemes = subprocess.check_output(command, text=True).strip() + rng.choice([".", "!", "?"])
     ids = [settings["phoneme_id_map"][symbol][0] for symbol in "_".join(f"^{phonemes}$")]
     scales = np.array([0.667, rng.uniform(0.9, 1.3), 0.8], np.float32)
