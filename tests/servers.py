@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -54,6 +55,34 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+class Certificate:
+    """A new one with its key, for `name`. With no `authority` it signs itself."""
+
+    def __init__(self, folder, name="DNS:camera.invalid", authority=None, has_expired=False):
+        stem = f"certificate-{len(list(folder.glob('*.pem')))}"
+        self.path, self.key = folder / f"{stem}.pem", folder / f"{stem}.key"
+
+        def openssl(*arguments):
+            subprocess.run([program("openssl"), *arguments], check=True, capture_output=True)
+
+        key = [
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-keyout",
+            self.key,
+        ]
+        names = ["-subj", f"/CN={stem}", "-addext", f"subjectAltName={name}"]
+        signer = ["-CA", authority.path, "-CAkey", authority.key] if authority else []
+        openssl("req", "-x509", *key, *names, *signer, "-out", self.path)
+        if has_expired:
+            openssl("x509", "-in", self.path, "-signkey", self.key, "-days", "0", "-out", self.path)
+        digest = hashlib.sha256(ssl.PEM_cert_to_DER_cert(self.path.read_text()))
+        self.fingerprint = f"sha256:{digest.hexdigest()}"
+
+
 class Server:
     """Programs started in order, each once the one before is ready, and killed together."""
 
@@ -90,17 +119,22 @@ class Server:
 
 
 class Broker(Server):
-    def __init__(self, folder, password="hunter2"):
+    def __init__(self, folder, password="hunter2", certificate=None):
         super().__init__(folder)
-        self.port, self.password = free_port(), password
+        self.port, self.password, self.secure = free_port(), password, ""
         self.url = f"mqtt://someone:{password}@127.0.0.1:{self.port}/site"
+        if certificate:
+            self.url = f"mqtts://someone:{password}@127.0.0.1:{(port := free_port())}/site"
+            files = f"certfile {certificate.path}\nkeyfile {certificate.key}"
+            self.secure = f"listener {port} 127.0.0.1\n{files}\n"
 
     def start(self):
         (self.folder / "users").unlink(missing_ok=True)
         adding = [program("mosquitto_passwd"), "-c", "-b", "users", "someone", self.password]
         subprocess.run(adding, cwd=self.folder, check=True)
         (self.folder / "broker.conf").write_text(
-            f"listener {self.port} 127.0.0.1\npassword_file users\nuser {getpass.getuser()}\n"
+            f"{self.secure}listener {self.port} 127.0.0.1\n"
+            f"password_file users\nuser {getpass.getuser()}\n"
         )
         self.spawn("mosquitto", "-c", "broker.conf")
         wait_for(lambda: is_listening(self.port))
@@ -127,8 +161,9 @@ class Broker(Server):
 class RtspServer(Server):
     """Loops a video, sound included, to readers who know the password."""
 
-    def __init__(self, folder, video, password="hunter2"):
+    def __init__(self, folder, video, password="hunter2", **settings):
         super().__init__(folder)
+        self.settings = {"rtspTransports": ["tcp"]} | settings
         self.port, self.video, self.password = free_port(), video, password
         self.url = f"rtsp://someone:{password}@127.0.0.1:{self.port}/camera"
 
@@ -139,16 +174,16 @@ class RtspServer(Server):
         )
         settings = dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False) | {
             "rtspAddress": f"127.0.0.1:{self.port}",
-            "rtspTransports": ["tcp"],
             "authInternalUsers": [{"user": "someone", "pass": hashed, "permissions": rights}],
             "paths": {"camera": {}},
         }
-        (self.folder / "rtsp.yml").write_text(json.dumps(settings))
+        (self.folder / "rtsp.yml").write_text(json.dumps(settings | self.settings))
         self.spawn("mediamtx", "rtsp.yml")
         wait_for(lambda: is_listening(self.port))
         url = self.url.replace(self.password, quote(self.password, safe=""))
         source = ["-re", "-stream_loop", -1, "-i", self.video, "-c", "copy"]
-        self.spawn("ffmpeg", *source, "-f", "rtsp", "-rtsp_transport", "tcp", url)
+        transport = self.settings["rtspTransports"][0]
+        self.spawn("ffmpeg", *source, "-f", "rtsp", "-rtsp_transport", transport, url)
 
 
 class SoundServer(Server):
@@ -181,18 +216,24 @@ class SoundServer(Server):
 
 
 @contextmanager
-def web_server(folder):
-    """Serve a folder, and yield its URL."""
+def web_server(folder, certificate=None, answer=None):
+    """Serve a folder, or call `answer` with each request, and yield the URL."""
 
     class Quiet(http.server.SimpleHTTPRequestHandler):
+        do_GET = answer or http.server.SimpleHTTPRequestHandler.do_GET
+
         def log_message(self, *_):
             pass
 
     handler = partial(Quiet, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate.path, certificate.key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
         server.shutdown()
 
 

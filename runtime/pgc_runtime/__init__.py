@@ -1,5 +1,6 @@
 """The device side of pgc-edge: run an exported bundle, calibrated, without torch."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from pgc_runtime.pipeline.events import EventDetector
     from pgc_runtime.pipeline.live import Live
     from pgc_runtime.pipeline.recordings import classify_file
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # which ONNX Runtime reads at import
 
 __all__ = [
     "Classifier",

@@ -1,6 +1,5 @@
 """Optional libraries, and the line that says how to get each."""
 
-import os
 import platform
 from importlib import import_module
 from pathlib import Path
@@ -54,15 +53,17 @@ def install_hint(module: str, extra: str | None = None) -> str:
 
 def require(module: str, extra: str | None = None) -> Any:
     """Import an optional library, or say in one line what is wrong with it."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # which ONNX Runtime reads at import
     package = module.partition(".")[0]
     try:
-        return import_module(module)
+        library = import_module(module)
     except (ImportError, OSError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == package:
             raise DeviceError(install_hint(package, extra)) from error
         cause = " ".join(str(error).split())[:200]
         raise DeviceError(f"{package} does not load ({cause}); run pgc doctor") from error
+    if module == "onnxruntime":  # a program may have imported it first
+        library.disable_telemetry_events()
+    return library
 
 
 def gpu_name() -> str:

@@ -1,6 +1,7 @@
 """The sizes past which input is refused, before it costs time or memory."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 
 from pgc_core import InputError
@@ -38,6 +39,15 @@ def read_text(path: Path, largest: int = LARGEST_LIST) -> str:
     if "\0" in text:  # as UTF-16 reads, when it decodes at all
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')")
     return text
+
+
+def allow_open_files() -> None:
+    """Raise the usual limit of 1,024, which a large site passes with its locks and links."""
+    with suppress(ImportError, ValueError, OSError):  # Windows has no limit, and macOS a hidden one
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def check_pixels(width: int, height: int) -> None:

@@ -163,6 +163,23 @@ def test_an_output_that_is_stuck_holds_up_nothing_and_loses_its_events_last(monk
     assert caplog.text.count("Stuck is too slow") == 1
 
 
+def test_each_new_failure_of_an_output_is_logged_and_a_lasting_one_again(monkeypatch, caplog):
+    class Failing(Output):
+        def review(self, reports):
+            raise RuntimeError(reports)
+
+    with closing(Queued(Failing())) as output:
+        for cause in ["full", "full", "locked", *range(100)]:
+            output.review(cause)
+    assert (caplog.text.count("full"), caplog.text.count("locked")) == (1, 1)
+    assert len(caplog.records) == queued.MOST_TROUBLES
+    monkeypatch.setattr(queued, "REMINDER", 0)
+    with closing(Queued(Failing())) as output:
+        output.review("again")
+        output.review("again")
+    assert caplog.text.count("again") == 2
+
+
 def test_systemd_accepts_the_unit(tmp_path):
     unit = (Path(__file__).parents[2] / "examples/pgc.service").read_text()
     (tmp_path / "pgc.service").write_text(unit.replace("/opt/pgc/venv/bin/pgc", str(PGC)))

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from clips import write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier, Live
 from pgc_runtime.config import addresses
+from pgc_runtime.limits import allow_open_files
 from pgc_runtime.outputs import connection as connection_module
 from pgc_runtime.outputs.connection import QUEUED_MESSAGES, Connection
 from servers import Broker, Link, RtspServer, Run, SoundServer, program, unavailable, wait_for
@@ -90,6 +91,15 @@ def test_a_run_stays_available_when_another_on_its_topic_ends(tmp_path):
             other.set_available(True)
             wait_for(lambda: len(messages) == 2)
         wait_for(lambda: [x for _, x in messages[2:]] == ["offline", "online"])
+
+
+def test_the_broker_is_reached_with_over_1024_files_open(tmp_path):
+    allow_open_files()
+    with Broker(tmp_path) as broker, broker.subscribed() as messages, ExitStack() as files:
+        for _ in range(1100):
+            files.enter_context(Path(os.devnull).open())
+        with connected(broker.url):
+            wait_for(lambda: ("site/availability", "online") in messages)
 
 
 def test_a_stalled_broker_holds_a_bounded_queue_and_then_gets_it(tmp_path):

@@ -4,11 +4,24 @@ import base64
 import io
 import json
 import signal
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 from PIL import Image
 
 from home_assistant import HomeAssistant
+from pgc_core import Example
+from pgc_runtime import Classifier
+from pgc_runtime.capture.health import Health
+from pgc_runtime.config import addresses
+from pgc_runtime.config.names import digest
+from pgc_runtime.config.schema import CameraConfig, SiteConfig, ZoneConfig
+from pgc_runtime.config.storage import Storage
+from pgc_runtime.outputs import home_assistant
+from pgc_runtime.outputs.claims import Claims
+from pgc_runtime.outputs.connection import Connection
+from pgc_runtime.pipeline.observation import Answer, Observation, Report
 from servers import Broker, Run, Serve, wait_for
 
 TEMPLATE = "{{ 6 * 7 }}/#+"
@@ -58,6 +71,108 @@ def test_no_discovery_sends_no_picture(demo_bundle, film, tmp_path):
         assert set(dict(messages)) <= {f"site/{x}" for x in names}
 
 
+def retained(broker):
+    with broker.subscribed() as messages:
+        time.sleep(0.2)
+        return dict(messages)
+
+
+def is_available(entity, said):
+    return all(said.get(x["topic"]) == "online" for x in entity["availability"])
+
+
+def test_a_second_box_with_the_same_file_leaves_the_first_alone(site_file, film, tmp_path):
+    def labels():
+        said = dict(messages)
+        found = [json.loads(y) for x, y in said.items() if "/sensor/" in x]
+        return {x["unique_id"]: said[x["state_topic"]] for x in found if is_available(x, said)}
+
+    def box(name, **sources):
+        (tmp_path / name).mkdir(exist_ok=True)
+        return Serve(site_file(text_of(broker, **sources)).rename(tmp_path / name / "site.toml"))
+
+    with Broker(tmp_path) as broker, broker.subscribed() as messages:
+        with box("a", hall=film("1"), yard=film("1")) as first:
+            firsts = wait_for(lambda: len(labels()) == 2 and labels())
+            with box("b", hall=film("2")):
+                both = wait_for(lambda: len(labels()) == 3 and labels())
+                assert sorted(both.values()) == ["1", "1", "2"]
+                first.end(signal.SIGKILL)
+                seconds = dict(both.items() - firsts.items())
+                wait_for(lambda: labels() == seconds)
+        assert all(payload for _, payload in messages)
+    # The broker has forgotten all, and the second box is the first to come back.
+    with broker, broker.subscribed() as messages, box("b", hall=film("2")):
+        assert wait_for(labels) == seconds
+
+
+def test_two_boxes_that_both_had_a_name_settle_on_the_first(tmp_path):
+    def box(name):
+        storage = stack.enter_context(closing(Storage(tmp_path / name, "")))
+        connection = stack.enter_context(closing(Connection(addresses.Broker.at(broker.url), name)))
+        claims = Claims(connection, storage, is_site=True)
+        assert claims.settle(["hall"], lambda _: False) == {"hall"}
+        claims.announce("homeassistant")
+        connection.set_available(True)
+        return claims
+
+    def held(claims):
+        claims.listen()
+        return claims.settle(["hall"], lambda _: False)
+
+    with Broker(tmp_path) as broker, ExitStack() as stack:
+        first, second = box("a"), box("b")
+        wait_for(lambda: not held(second))
+        assert held(first) == {"hall"}
+
+
+def test_ids_from_before_claims_stay_and_all_goes_without_discovery(site_file, film, tmp_path):
+    (tmp_path / "site-state").mkdir()
+    (tmp_path / "site-state/token").write_text("0" * 32)
+    node = f"pgc_{digest('site', 'hall')}"
+    place = f"homeassistant/sensor/{node}/{digest('site/hall/label')}/config"
+    older = json.dumps({"state_topic": "site/hall/label", "availability": []})
+    with Broker(tmp_path) as broker:
+        with closing(Connection(addresses.Broker.at(broker.url))) as connection:
+            connection.retain(place, older)
+            connection.set_available(True)
+            wait_for(lambda: place in retained(broker))
+        text = text_of(broker, hall=film("1"))
+        with Serve(site_file(text)):
+            wait_for(lambda: "site/hall/snapshot" in retained(broker))
+            wait_for(lambda: retained(broker)[place] != older)
+        with Serve(site_file(f"discovery = false\n{text}")):
+            wait_for(lambda: set(retained(broker)) == {"site/availability", "site/hall/camera"})
+
+
+def test_one_label_too_many_takes_no_entity_away(tmp_path):
+    def names(watched, active=(), taught=()):
+        examples = [Example(0, x, None) for x in taught]
+        answer = Answer(ZoneConfig(watch="scene"), watched, watched, examples, (), active=active)
+        output.observe(Observation("hall", "", None, [answer], 1))
+        output.review([Report("hall", "", ["microphone"], Health())])
+        return {x["name"] for x in descriptions(connection.retained).values()}
+
+    def started():
+        connection = Connection(addresses.Broker.at(broker.url))
+        config = SiteConfig(cameras=(CameraConfig(name="hall", source="0", place="site.toml"),))
+        output = home_assistant.HomeAssistant(connection, config, Storage(None, ""))
+        connection.set_available(True)
+        wait_for(lambda: connection.is_caught_up)
+        return connection, output
+
+    labels, others = [str(x) for x in range(53)], {"Label", "Microphone"}
+    with Broker(tmp_path) as broker:
+        connection, output = started()
+        assert names([*labels[:50], "nothing"]) == {*labels[:50], *others}
+        assert names(labels, taught=["50"]) == {*labels[:51], *others}
+        assert names(labels, active=["51"]) == {*labels[:52], *others}
+        connection.close()
+        connection, output = started()
+        assert names(labels) == {*labels[:52], *others}
+        connection.close()
+
+
 @pytest.mark.full
 def test_cameras_appear_and_are_right_after_a_restart_of_either_side(site_file, film, tmp_path):
     def shows(**wanted):
@@ -101,3 +216,16 @@ def test_cameras_appear_and_are_right_after_a_restart_of_either_side(site_file, 
             assert run.end() == 0
             with Serve(site_file(text_of(broker, **cameras))):
                 wait_for(lambda: {x["device"] for x in home.entities().values()} == {"yard"})
+
+
+@pytest.mark.full
+def test_a_class_named_none_is_not_unknown(site_file, demo_bundle, digits, film, tmp_path):
+    with Classifier(demo_bundle, state=tmp_path / "site-state/hall.state") as classifier:
+        classifier.teach("None", image=digits["1"].image[::2, ::2])
+    with (
+        Broker(tmp_path) as broker,
+        Serve(site_file(text_of(broker, hall=film("1"), yard=film("2")))),
+        HomeAssistant(tmp_path / "home", broker) as home,
+    ):
+        wanted = {"sensor.hall_label": "None (label)", "sensor.yard_label": "2"}
+        wait_for(lambda: wanted.items() <= home.states().items(), 60)

@@ -41,6 +41,7 @@ state = "hall.state"
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
     monkeypatch.setattr(secrets, "_masks", {})
+    monkeypatch.setattr(secrets, "_private", {})
     monkeypatch.setenv("MQTT_PASSWORD", "p@ss:w/rd")
     monkeypatch.setenv("DOOR_KEY", "0123456789")
 

@@ -12,8 +12,7 @@ from typing import Any, ClassVar
 from pgc_runtime.capture.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.capture.health import STALL
 from pgc_runtime.capture.source import OPEN_TIMEOUT, Source
-from pgc_runtime.config.addresses import is_pipeline
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.config.secrets import concealed, is_pipeline
 from pgc_runtime.extras import DeviceError, require
 
 CHUNKS_A_SECOND = 40

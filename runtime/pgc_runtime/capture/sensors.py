@@ -15,8 +15,9 @@ from pgc_runtime.capture.devices import LocalCamera, Microphone
 from pgc_runtime.capture.health import CAMERA, FROZEN, MICROPHONE, STALL, SensorStatus
 from pgc_runtime.capture.source import Source, cause_of
 from pgc_runtime.capture.streams import Stream
-from pgc_runtime.config.addresses import is_pipeline, is_url, tidy
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.capture.tls import Trust
+from pgc_runtime.config.addresses import is_url, tidy
+from pgc_runtime.config.secrets import is_pipeline, safe_part
 from pgc_runtime.sensors.novelty import same
 from pgc_runtime.sensors.sound import Floats
 
@@ -161,9 +162,17 @@ class SoundSensor(Sensor):
 
 
 def open_sources(
-    network: Network, camera: str | None, microphone: str | None, resolution: tuple[int, int]
+    network: Network,
+    camera: str | None,
+    microphone: str | None,
+    resolution: tuple[int, int],
+    rotate: int = 0,
+    certificate: str | None = None,
 ) -> list[Source]:
     """A stream given as the camera brings its own sound, unless a microphone is named."""
+    if rotate not in (0, 90, 180, 270):
+        raise InputError(f"rotate is {rotate!r}; give 90, 180 or 270 degrees, clockwise")
+    trust = Trust(certificate, "certificate")
     camera, microphone = camera and tidy(camera), microphone and tidy(microphone)
     window, sources = network.window_samples, list[Source]()
     sound = SoundBuffer(window, network.sample_rate) if window and network.sample_rate else None
@@ -177,15 +186,16 @@ def open_sources(
         if microphone == camera:
             microphone = None
         slot = PictureSlot() if network.sees else None
-        sources.append(Stream(camera, slot, None if microphone else sound))
+        sources.append(Stream(camera, slot, None if microphone else sound, trust))
     if microphone and sound:
-        has_password = concealed(microphone) != microphone
+        has_password = safe_part(microphone) != microphone
         is_stream = is_url(microphone) or has_password or Path(microphone).is_file()
         sources.append(
-            Stream(microphone, None, sound) if is_stream else Microphone(microphone, sound)
+            Stream(microphone, None, sound, trust) if is_stream else Microphone(microphone, sound)
         )
     if not (sources := [source for source in sources if source.pictures or source.sound]):
         raise InputError(
             "there is nothing for this model to see or hear; name a camera or a microphone"
         )
+    sources[0].quarter_turns = rotate // 90
     return sources

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pgc_core import InputError
@@ -37,6 +38,7 @@ class Source(ABC):
         self.finished, self.refusal = False, ""
         self.usual_pause = 0.0  # seconds that the link may be silent for no fault
         self.opening_until = math.inf
+        self.quarter_turns = 0  # clockwise, that make its pictures upright
         self.peers = 1  # the cameras in this process, itself among them
         self.sound_varied = -math.inf  # when the samples last varied, or came after a break
         self._stopping, self._is_stale = threading.Event(), False
@@ -69,7 +71,7 @@ class Source(ABC):
 
     def _see(self, develop: Callable[[], Picture], delay: float = 0.0) -> None:
         assert self.pictures
-        self.pictures.put(develop, delay)
+        self.pictures.put(lambda: np.rot90(develop(), -self.quarter_turns), delay)
         self.faults.pop(CAMERA, None)
         self._announce()
 

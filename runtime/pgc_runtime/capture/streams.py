@@ -1,9 +1,10 @@
 """A URL such as rtsp://, or a file played once in real time, by FFmpeg."""
 
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +14,36 @@ from av.container import InputContainer
 from pgc_core import InputError
 from pgc_runtime.capture.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.capture.health import CAMERA, MICROPHONE, STALL
+from pgc_runtime.capture.network import opened
 from pgc_runtime.capture.pacing import PAUSE, Pacer, Schedule, Timed
 from pgc_runtime.capture.source import OPEN_TIMEOUT, Source, cause_of
-from pgc_runtime.config.addresses import Url, is_url, tidy
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.capture.tls import Trust
+from pgc_runtime.config.addresses import Url, is_url
+from pgc_runtime.config.secrets import concealed, redacted, safe_part
 from pgc_runtime.extras import DeviceError
 from pgc_runtime.media.files import read_errors_explained
 from pgc_runtime.media.survey import survey
-from pgc_runtime.media.timeline import ANY_TAGS, Heard, Seen, Timeline, Trouble, open_container
+from pgc_runtime.media.timeline import Heard, Seen, Timeline, Trouble, open_container
 
 SENSORS = {"video": CAMERA, "audio": MICROPHONE}
 SEGMENTED = {"hls", "dash"}
-USUAL_SEGMENT, LONGEST_SEGMENT = 6.0, 20.0  # seconds
+USUAL_SEGMENT = 6.0  # seconds
+SNAPSHOT_INTERVAL = 0.5  # seconds between requests for a single picture
+# Seconds. After the first of these, a file has arrived the second ahead of its own clock.
+TRIAL, LEAD = 3.0, 5.0
 URL_FORM = "give a URL such as rtsp://USER:PASSWORD@HOST/PATH"
 
 
 class Stream(Source):
-    def __init__(self, address: str, pictures: PictureSlot | None, sound: SoundBuffer | None):
-        self._path, self._url, self._plan = Path(address), None, None
+    def __init__(
+        self, address: str, pictures: PictureSlot | None, sound: SoundBuffer | None, trust: Trust
+    ) -> None:
+        self._path, self._url, self._plan, self._trust = Path(address), None, None, trust
+        name = redacted(address) if os.path.exists(address) else concealed(address)  # noqa: PTH110
         if is_url(address):
             self._url = Url.of(address)
-            name = concealed(self._url.escaped())
         else:
-            name = address if self._path.exists() else concealed(tidy(address))
-            if name != tidy(address) and not self._path.exists():  # it holds a password
+            if safe_part(address) != address and not os.path.exists(address):  # noqa: PTH110
                 raise InputError(f"{name} is neither a file nor a URL; {URL_FORM}")
             with read_errors_explained(self._path):
                 contents = survey(self._path)
@@ -54,9 +61,8 @@ class Stream(Source):
 
     def _capture(self) -> None:
         try:
-            with self._open() as container:
-                self._is_recording = self._url is None or _is_whole_recording(container)
-                self._deliver(container)
+            while self._read_once() and self._is_wanted():
+                pass
         except av.HTTPUnauthorizedError:
             self._refusals += 1
             raise DeviceError("it refuses the user name or password") from None
@@ -72,15 +78,23 @@ class Stream(Source):
         if not self.finished and self._is_wanted():  # when a server dies, the packets just end
             raise DeviceError("the stream ended")
 
-    def _open(self) -> InputContainer:
-        if self._url is None:
-            return open_container(self._path)
-        options = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
-        # A read of HLS lasts until the next segment has been made.
-        is_web = self._url.scheme.startswith("http")
-        timeouts = (LONGEST_SEGMENT,) * 2 if is_web else (OPEN_TIMEOUT,) * 2
-        url = self._url.escaped(self._refusals)
-        return av.open(url, "r", options=options, timeout=timeouts, **ANY_TAGS)
+    def _read_once(self) -> bool:
+        """Deliver all that one opening gives, and say whether to ask for another picture."""
+        began, url = time.monotonic(), self._url
+        link = opened(url, self._trust, self._refusals) if url else open_container(self._path)
+        with link as container:
+            self._is_recording = url is None or _is_whole_recording(container)
+            if not (url and self.pictures and _is_snapshot(container)):
+                self._deliver(container)
+                return False
+            earlier = self.pictures.newest
+            with suppress(OSError):  # as FFmpeg calls the end of an answer that states no length
+                self._deliver(container)
+        if self.pictures.newest is earlier:
+            raise DeviceError("its answer is no whole picture")
+        self.usual_pause = min(max(time.monotonic() - began, SNAPSHOT_INTERVAL), OPEN_TIMEOUT)
+        self._stopping.wait(began + SNAPSHOT_INTERVAL - time.monotonic())
+        return True
 
     def _deliver(self, container: InputContainer) -> None:
         wanted = bool(self.pictures), bool(self.sound)
@@ -93,17 +107,33 @@ class Stream(Source):
         self.sensors = found | self.sensors - (set() if has_video else {CAMERA})
         pause = USUAL_SEGMENT if container.format.name in SEGMENTED else PAUSE
         schedule = Schedule(self._is_recording, pause, 0 if self._url else len(timeline.streams))
-        with closing(Pacer(self._timed(timeline), schedule, self._is_wanted)) as packets:
+        is_indexed = any(stream.frames for stream in timeline.streams.values())
+        may_be_live = bool(self._url) and not (is_indexed or container.format.name in SEGMENTED)
+        with closing(
+            Pacer(self._timed(timeline, schedule, may_be_live), schedule, self._is_wanted)
+        ) as packets:
             for packet, delay in packets:
                 self.usual_pause = schedule.pause
                 self._hand_over(timeline.decode(packet), delay)
-                self._played = max(self._played, _seconds(packet))
+                self._played = (
+                    max(self._played, _seconds(packet)) if self._is_recording else -math.inf
+                )
         self._hand_over(timeline.flush())
 
-    def _timed(self, timeline: Timeline) -> Iterator[tuple[Timed, "av.Packet[Any]"]]:
-        played = self._played if self._is_recording else -math.inf
+    def _timed(
+        self, timeline: Timeline, schedule: Schedule, may_be_live: bool
+    ) -> Iterator[tuple[Timed, "av.Packet[Any]"]]:
+        """Pass over what was played. A length may be made up, so one that keeps time is live."""
+        began, first = time.monotonic(), math.inf
+        played = self._played
+        is_on_trial = may_be_live and self._is_recording
         for packet in timeline.packets():
-            if (seconds := _seconds(packet)) > played:
+            seconds, elapsed = _seconds(packet), time.monotonic() - began
+            first = min(first, seconds)
+            if is_on_trial:
+                is_on_trial = seconds - first < elapsed + LEAD
+                self._is_recording = schedule.is_recorded = elapsed < TRIAL or not is_on_trial
+            if seconds > played or not self._is_recording:
                 is_key_frame = packet.is_keyframe and isinstance(packet.stream, av.VideoStream)
                 yield Timed(packet.stream_index, seconds, packet.size, is_key_frame), packet
 
@@ -132,5 +162,9 @@ def _is_whole_recording(container: InputContainer) -> bool:
     name = container.format.name
     if name in SEGMENTED:
         return bool(container.duration)
-    is_snapshot = name == "image2" or name.endswith("_pipe")
-    return (container.size or 0) > 0 and not is_snapshot
+    return (container.size or 0) > 0 and not _is_snapshot(container)
+
+
+def _is_snapshot(container: InputContainer) -> bool:
+    name = container.format.name
+    return name in ("image2", "mjpeg") or name.endswith("_pipe")

@@ -9,7 +9,7 @@ from pgc_runtime.cli.streams import Outlet, outlets
 from pgc_runtime.cli.terminal import note, on_stop_signals
 from pgc_runtime.config.addresses import Broker
 from pgc_runtime.config.schema import SiteConfig
-from pgc_runtime.limits import MEGABYTE
+from pgc_runtime.limits import MEGABYTE, allow_open_files
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.connection import Connection
 from pgc_runtime.outputs.doubts import Doubts
@@ -41,6 +41,7 @@ class EndWithReader(Output):
 
 def serve(config: SiteConfig, form: str, events_only: bool) -> None:
     """Run until a signal to stop, or the end of the recordings."""
+    allow_open_files()
     broker, scheduler = Broker.at(config.mqtt) if config.mqtt else None, Scheduler()
     # Signals are let go last, so that a second one cannot cut the last save short.
     with ExitStack() as signals, ExitStack() as stack:
@@ -63,17 +64,9 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
             _start(preview, stack.enter_context(closing(Corrections(site, archive, doubts))))
             stack.callback(preview.close)
         if broker:
-            connection, names = (
-                Connection(broker, config.identity),
-                [x.name for x in config.cameras],
-            )
-            if prefix := config.discovery:  # in one queue, so that a snapshot precedes its event
-                add(
-                    HomeAssistant(connection, prefix, config.identity, names, archive),
-                    Mqtt(connection),
-                )
-            else:
-                add(Mqtt(connection))
+            connection = Connection(broker, site.storage.id, config.mqtt_certificate)
+            # In one queue, so that a snapshot precedes its event.
+            add(HomeAssistant(connection, config, site.storage, archive), Mqtt(connection))
         add(Systemd())
         scheduler.run()
 

@@ -15,7 +15,8 @@ from typing import Any, TextIO, cast
 
 import click
 
-from pgc_runtime.config.secrets import concealed, redacted
+from pgc_runtime.config.addresses import tidy
+from pgc_runtime.config.secrets import after_host, concealed, redacted
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class Program(click.Group):
         settings = [value for name, value in os.environ.items() if name.startswith("PGC_")]
         for given in [*(sys.argv[1:] if args is None else args), *settings]:
             if not os.path.exists(given):  # noqa: PTH110 (Path.exists raises for a long name)
-                concealed(given)
+                concealed(tidy(given), after_host(tidy(given)) if given in settings else ())
         for name in ("stdin", "stdout", "stderr"):
             # A closed one is opened, or the next file would take its number and its text.
             stream = getattr(sys, name) or Path(os.devnull).open("r+")  # noqa: SIM115

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
 from pgc_core import InputError
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.config.secrets import concealed, host_start
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
 QUOTES = "\"'“”‘’"
-HOST = re.compile(r"(\[[^\]]+\]|[\w.-]+)(?::\d+)?(?=[/?]|$)")
-NUMERIC_HOST = re.compile(r"\[.*|localhost|\d+(\.\d+){3}")
+LOGIN = re.compile(r"(?s)^([^:/]*://).+@")
+SETTING = re.compile(
+    r"(?i)((?:pass|pw|token|secret|key|auth|sig|credential)[\w-]*\s?=\s?)"
+    r"""("[^"]*"|'[^']*'|[^&\s]+)"""
+)
 WELL_ESCAPED = re.compile(r"(?:[^%@/?#\s]|%[0-9a-fA-F]{2})*")
 
 
@@ -28,8 +31,9 @@ def is_url(address: str) -> bool:
     return bool(URL.match(tidy(address)))
 
 
-def is_pipeline(address: str) -> bool:
-    return "!" in address and "appsink" in address
+def without_passwords(address: str) -> str:
+    """Return what stays the same when a password changes, for a digest. It is not safe to show."""
+    return SETTING.sub(r"\1***", LOGIN.sub(r"\1***@", address))
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,9 @@ class Url:
 
     @classmethod
     def of(cls, address: str) -> "Url":
-        concealed(address)
+        concealed(tidy(address))
         scheme, _, rest = tidy(address).partition("://")
-        start = _host_start(rest)
+        start = host_start(rest)
         if not start:
             return cls(scheme.lower(), [], rest)
         user, _, password = rest[: start - 1].partition(":")
@@ -87,20 +91,4 @@ class Broker:
                 "the broker must be mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC], with no "
                 "wildcard in the topic"
             ) from None  # urlsplit's message may quote the password
-        return cls(url, concealed(url.escaped()), parts.hostname, port, topic)
-
-
-def _host_start(rest: str) -> int:
-    """An @ may be in the password, before the host or in the path. Find the most host-like."""
-    starts = [x.end() for x in re.finditer("@", rest)]
-    if not starts or re.match(r"[^:@]*[/?]", rest):  # a path comes first
-        return 0
-
-    def rank(start: int) -> tuple[int, int]:
-        if not (host := HOST.match(rest, start)):
-            return -1, start
-        if NUMERIC_HOST.fullmatch(host[1]):
-            return 2, -start
-        return (1, -start) if "." in host[1] else (0, start)
-
-    return max([0, *starts], key=rank)
+        return cls(url, concealed(tidy(address)), parts.hostname, port, topic)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pgc_core import InputError
-from pgc_runtime.config.addresses import is_pipeline, is_url, tidy
+from pgc_runtime.config.addresses import is_url, tidy
 from pgc_runtime.config.keys import Table, blamed_on, check_events, converted, fix_for, keys_of
 from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
 from pgc_runtime.config.schema import (
@@ -26,12 +26,11 @@ from pgc_runtime.config.schema import (
     SiteConfig,
     ZoneConfig,
 )
-from pgc_runtime.config.secrets import conceal_word, concealed
+from pgc_runtime.config.secrets import concealed, is_pipeline, safe_part
 from pgc_runtime.limits import MEGABYTE, read_text
 
 VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
-SECRET_NAME = re.compile("pass|pw|token|secret|key", re.IGNORECASE)
-SHORTEST_SECRET = 6  # a shorter one would be struck from innocent words
+ADDRESSES = ("source", "microphone", "mqtt", "device")
 
 SHARED, ZONE = keys_of(Shared), keys_of(ZoneConfig)
 CAMERA = keys_of(CameraConfig) | {
@@ -141,7 +140,7 @@ class _Reader:
                 raise InputError(f"{name} is not a setting; {_advice(key, keys)}")
             if key in given:
                 raise InputError(f"{name} is given twice; remove one")
-            given[key] = _filled_in(value, name) if isinstance(value, str) else value
+            given[key] = _filled_in(value, name, key) if isinstance(value, str) else value
         values = converted(given, keys, partial(_joined, place), self._path.parent)
         for key in values.keys() & {"certificate", "mqtt_certificate"}:
             if not values[key].lower().startswith("sha256:"):
@@ -152,11 +151,14 @@ class _Reader:
 
     def _address(self, source: str, is_camera: bool) -> str:
         address = tidy(source)
-        is_no_file = address.isdigit() or is_url(address) or is_pipeline(address)
-        if is_no_file or concealed(address) != address:
+        if address.isdigit() or is_url(address) or is_pipeline(address):
             return address
         path = self._path.parent / os.path.expanduser(address)  # noqa: PTH111 (never raises)
-        return str(path) if is_camera or os.path.isfile(path) else address  # noqa: PTH113
+        if not (os.path.isfile(path) or (is_camera and safe_part(address) == address)):  # noqa: PTH113
+            return address
+        if concealed(address) != safe_part(address):  # it came from the environment
+            concealed(str(path), [(0, len(str(path)))])
+        return str(path)
 
 
 def _joined(place: str, key: str) -> str:
@@ -186,7 +188,7 @@ def _advice(key: str, keys: Table) -> str:
     return f"choose from {', '.join(sorted(keys))}"
 
 
-def _filled_in(text: str, name: str) -> str:
+def _filled_in(text: str, name: str, key: str) -> str:
     def value_of(variable: re.Match[str]) -> str:
         if variable[1]:
             return variable[0][1:]
@@ -197,10 +199,13 @@ def _filled_in(text: str, name: str) -> str:
             )
         return os.environ[variable[2]]
 
+    def length_before(end: int) -> int:
+        return len(VARIABLE.sub(value_of, text[:end]))
+
     filled = VARIABLE.sub(value_of, text)
-    shown = concealed(filled)
-    for _, variable in VARIABLE.findall(text):
-        secret = os.environ.get(variable, "")
-        if SECRET_NAME.search(variable) and len(secret) >= SHORTEST_SECRET and secret in shown:
-            conceal_word(secret)
+    if key in ADDRESSES:
+        margin = filled.find(tidy(filled))
+        spans = [map(length_before, x.span()) for x in VARIABLE.finditer(text) if not x[1]]
+        private = [(max(start - margin, 0), end - margin) for start, end in spans if start < end]
+        concealed(tidy(filled), private)
     return filled

@@ -9,11 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from pgc_core import InputError
-from pgc_runtime.config.addresses import tidy
+from pgc_runtime.config.addresses import tidy, without_passwords
 from pgc_runtime.config.keys import Table, check_events, converted, keys_of
-from pgc_runtime.config.names import digest, name_of
+from pgc_runtime.config.names import digest, full_name_of, name_of
 from pgc_runtime.config.schema import MOST_CAMERAS, CameraConfig, Rules, SiteConfig, state_beside
-from pgc_runtime.config.secrets import concealed
 
 ASKING_FOR_EVENTS = ("events", "mqtt", "preview")
 
@@ -50,8 +49,11 @@ def site_of(
     configs = []
     for name, (camera, microphone) in zip(names, pairs, strict=True):
         own = state_beside(state, name) if state and name else state
+        if state and name:  # earlier versions named a state after more of the address
+            earlier = state_beside(state, full_name_of(camera or microphone))
+            own = earlier if earlier.exists() else own
         configs.append(replace(shared, name=name, source=camera, microphone=microphone, state=own))
-    addresses = sorted(concealed(tidy(x)) for x in (*cameras, *microphones))
+    addresses = sorted(without_passwords(tidy(x)) for x in (*cameras, *microphones))
     return SiteConfig(
         cameras=tuple(configs),
         identity=f"{bundle.resolve()} {addresses} {flags.get('region')}",
@@ -76,7 +78,7 @@ def _names(addresses: Sequence[str]) -> list[str]:
     counts, seen, unique = Counter(names), Counter[str](), []
     for name, address in zip(names, addresses, strict=True):
         if counts[name] > 1:
-            name = f"{name[:30]}-{digest(concealed(tidy(address)))[:6]}"
+            name = f"{name[:30]}-{digest(without_passwords(tidy(address)))[:6]}"
         seen[name] += 1
         unique.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
     return unique

@@ -6,8 +6,8 @@ import unicodedata
 from functools import lru_cache
 from pathlib import PurePath
 
-from pgc_runtime.config.addresses import Url, is_pipeline, is_url, tidy
-from pgc_runtime.config.secrets import concealed
+from pgc_runtime.config.addresses import Url, is_url, tidy, without_passwords
+from pgc_runtime.config.secrets import concealed, is_pipeline
 
 LONGEST_NAME = 48
 
@@ -34,13 +34,28 @@ def is_name(name: str) -> bool:
     return bool(name.strip()) and name.isprintable() and len(name) <= LONGEST_NAME
 
 
-@lru_cache
 def name_of(address: str) -> str:
     """Name a sensor after its address, so that the order of the flags does not matter."""
+    return shown_name(concealed(tidy(address)), full_name_of(address))
+
+
+def shown_name(safe_address: str, full_name: str) -> str:
+    """Where a part of the address is hidden, a digest keeps the names of two sensors apart."""
+    name = slug(_named_part(safe_address))
+    return name if name == full_name else f"{name[:30]}-{digest(full_name)[:6]}"
+
+
+def full_name_of(address: str) -> str:
+    """Return a name that tells any two sensors apart. It may hold a secret, so never show it."""
     address = tidy(address)
+    return slug(
+        without_passwords(Url.of(address).place if is_url(address) else _named_part(address))
+    )
+
+
+def _named_part(address: str) -> str:
     if is_url(address):
-        concealed(address)
-        return slug(concealed(Url.of(address).place))
+        return address.partition("://")[2].removeprefix("***@")
     if is_pipeline(address):
-        return slug(concealed(address))
-    return f"device-{address}" if address.isdigit() else slug(PurePath(concealed(address)).stem)
+        return address
+    return f"device-{address}" if address.isdigit() else PurePath(address).stem

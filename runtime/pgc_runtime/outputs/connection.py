@@ -1,21 +1,27 @@
-"""A run's one connection to its MQTT broker, which paho's thread keeps up."""
+"""A run's one connection to its MQTT broker, and the thread that keeps it up."""
 
 import hashlib
 import logging
+import math
+import select
 import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
+from pgc_runtime.capture.source import cause_of
+from pgc_runtime.capture.tls import Trust, Tunnel
 from pgc_runtime.config.addresses import Broker
 from pgc_runtime.extras import require
 
 log = logging.getLogger(__name__)
 
 QUEUED_MESSAGES = 1000
-KEEPALIVE, SLOWEST_RETRY, FAREWELL = 20, 8, 2  # seconds
+KEEPALIVE, FIRST_RETRY, SLOWEST_RETRY, FAREWELL = 20, 1, 8, 2  # seconds
+QUIET = 0.5  # seconds without a retained message, after which a subscription has had them all
 
 
 class Connection:
@@ -23,40 +29,59 @@ class Connection:
 
     Its last will turns `availability` offline. `identity` makes its id the same after a restart,
     so that the broker ends a dead session, and sends that will, before the new one speaks.
+    `certificate` is as for `Trust`.
     """
 
-    def __init__(self, broker: Broker, identity: str = "") -> None:
+    def __init__(self, broker: Broker, identity: str = "", certificate: str | None = None) -> None:
         self.broker, self.availability = broker, f"{broker.topic}/availability"
         self.retained: dict[str, str] = {}
         self.dropped = 0
-        self._subscriptions: list[str] = []
+        self.is_shared = False  # whether another run is known to need `availability` after ours
+        self._receivers: dict[str, list[Callable[[Any], None]]] = {}
         self._receipts: deque[Any] = deque()  # of what must arrive
-        self._lock, self._state = threading.Lock(), ""
-        self._refusals, self._was_connected, self._is_closed = 0, False, False
+        self._lock, self._state, self._closed = threading.Lock(), "", threading.Event()
+        self._refusals, self._pause, self._fault = 0, FIRST_RETRY, ""
+        self._last_retained = math.inf  # when one arrived, or the subscriptions began
         self._paho = paho = require("paho.mqtt.client")
         own = socket.gethostname(), identity, self.availability
         name = f"pgc{hashlib.sha256(repr(own).encode()).hexdigest()[:20]}"  # all brokers take 23
         self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2, name)
-        if broker.url.scheme == "mqtts":
-            client.tls_set()
         self._log_in()
         client.max_queued_messages_set(QUEUED_MESSAGES)
-        client.reconnect_delay_set(1, SLOWEST_RETRY)
         client.will_set(self.availability, "offline", qos=1, retain=True)
-        client.on_connect, client.on_disconnect = self._connected, self._disconnected
-        client.on_connect_fail = lambda *_: self._report("unreachable; retrying")
-        client.connect_async(broker.host, broker.port, KEEPALIVE)
-        self.subscribe(self.availability, self._deny_anothers_will)
+        client.on_connect, client.on_subscribe = self._connected, self._subscribed
+        client.on_socket_register_write = self._wake
+        trust, self._tunnel = Trust(certificate, "mqtt_certificate"), None
+        if broker.url.scheme == "mqtts":
+            self._tunnel = Tunnel(broker.host, broker.port, trust)
+            client.connect_async("127.0.0.1", self._tunnel.port, KEEPALIVE)
+        else:
+            client.connect_async(broker.host, broker.port, KEEPALIVE)
+        self._woken, self._waker = socket.socketpair()
+        self._thread = threading.Thread(target=self._keep_up, name="pgc-mqtt", daemon=True)
+        self.subscribe(self.availability, self.stay_online)
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether it is connected, and the subscribers have had all that the broker retained."""
+        return time.monotonic() - self._last_retained > QUIET
 
     def set_available(self, is_available: bool) -> None:
         """The first call connects, so that what is retained by then is said before it."""
         self.retain(self.availability, "online" if is_available else "offline")
-        self._client.loop_start()
+        self._start()
 
     def subscribe(self, topics: str, receive: Callable[[Any], None]) -> None:
-        """Call it before connecting. `receive` gets each message, on paho's thread."""
-        self._subscriptions.append(topics)
-        self._client.message_callback_add(topics, lambda _client, _data, message: receive(message))
+        """Call it before connecting. `receive` gets each message, on the connection's thread."""
+
+        def tell_all(_client: Any, _data: Any, message: Any) -> None:
+            if message.retain:
+                self._last_retained = time.monotonic()
+            for receiver in self._receivers[topics]:
+                receiver(message)
+
+        self._receivers.setdefault(topics, []).append(receive)
+        self._client.message_callback_add(topics, tell_all)
 
     def retain(self, topic: str, payload: str) -> None:
         """An empty payload clears the topic. It is never queued, being said again on connecting."""
@@ -67,9 +92,29 @@ class Connection:
             if not payload:
                 del self.retained[topic]
 
-    def send(self, topic: str, payload: str) -> None:
+    def release(self, topics: Iterable[str]) -> None:
+        """Leave these topics to another, without clearing them."""
+        with self._lock:
+            for topic in topics:
+                self.retained.pop(topic, None)
+
+    def repeat(self) -> None:
+        with self._lock:  # states go before their descriptions, and both before we are available
+            for x in sorted(
+                self.retained, key=lambda x: (x == self.availability, x.endswith("/config"))
+            ):
+                self.send(x, self.retained[x], retain=True)
+
+    def stay_online(self, message: Any) -> None:
+        """Two runs may share a topic, and the end of one must not hide the other's cameras."""
+        with self._lock:
+            is_denied = message.payload == b"offline" and not message.retain
+            if is_denied and self.retained.get(message.topic) == "online":
+                self.send(message.topic, "online", retain=True)
+
+    def send(self, topic: str, payload: str, retain: bool = False) -> None:
         """Publish what is lost while the broker is away."""
-        self._client.publish(topic, payload, qos=0)
+        self._client.publish(topic, payload, qos=0, retain=retain)
 
     def deliver(self, topic: str, payload: str) -> None:
         """Publish what waits for the broker."""
@@ -85,16 +130,58 @@ class Connection:
 
     def close(self) -> None:
         deadline = time.monotonic() + FAREWELL
-        self._client.loop_start()
+        self._start()
         unsent = self.dropped + sum(not _wait(receipt, deadline) for receipt in self._receipts)
-        self._is_closed, self.retained[self.availability] = True, "offline"
-        if self._client.is_connected():
-            farewell = self._client.publish(self.availability, "offline", qos=1, retain=True)
+        self.retained[self.availability] = "offline"
+        self._closed.set()
+        if was_connected := self._client.is_connected():
+            last_word = "online" if self.is_shared else "offline"
+            farewell = self._client.publish(self.availability, last_word, qos=1, retain=True)
             farewell.rc = 0
             _wait(farewell, deadline)
         self._client.disconnect()
+        self._thread.join(max(deadline - time.monotonic(), 0) * was_connected)
         if unsent:
             log.warning(f"{unsent} event(s) never reached the broker {self.broker.name}")
+
+    def _start(self) -> None:
+        if not self._thread.ident:
+            self._thread.start()
+
+    def _keep_up(self) -> None:
+        while True:
+            self._fault = ""
+            try:
+                self._client.reconnect()
+                self._exchange()
+            except Exception as error:  # whatever it is, the broker is to be retried
+                self._fault = f"unreachable ({cause_of(error)})"
+            self._last_retained = math.inf
+            if self._tunnel and self._tunnel.failure:
+                self._fault = f"unreachable ({cause_of(self._tunnel.failure)})"
+            self._report(f"{self._fault or 'unreachable (the connection ended)'}; retrying")
+            if self._closed.wait(self._pause):
+                break
+            self._pause = min(2 * self._pause, SLOWEST_RETRY)
+        self._woken.close()
+        self._waker.close()
+        if self._tunnel:
+            self._tunnel.close()
+
+    def _exchange(self) -> None:
+        """paho's own loop uses select(), which fails for a process with over 1,024 open files."""
+        client, poll = self._client, select.poll()
+        poll.register(self._woken, select.POLLIN)
+        while link := client.socket():
+            poll.register(link, select.POLLIN | select.POLLOUT * client.want_write())
+            if self._woken.fileno() in dict(poll.poll(1000)):
+                self._woken.recv(4096)
+            if client.loop_read() or client.loop_write() or client.loop_misc():
+                return
+
+    def _wake(self, *_: object) -> None:
+        with suppress(OSError):
+            self._waker.send(b"\0", socket.MSG_DONTWAIT)
 
     def _log_in(self) -> None:
         if logins := self.broker.url.logins:
@@ -102,31 +189,19 @@ class Connection:
             self._client.username_pw_set(user, password.encode(errors="surrogateescape"))
 
     def _connected(self, client: Any, _data: Any, _flags: Any, reason: Any, _more: Any) -> None:
-        self._was_connected = not reason.is_failure
         if reason.is_failure:
-            self._refusals += 1
-            self._log_in()
-            return self._report(f"refusing us ({reason}); retrying")
-        with self._lock:  # states go before their descriptions, and both before we are available
-            for x in sorted(
-                self.retained, key=lambda x: (x == self.availability, x.endswith("/config"))
-            ):
-                client.publish(x, self.retained[x], qos=0, retain=True)
-        client.subscribe([(topics, 0) for topics in self._subscriptions])
+            self._refusals, self._fault = self._refusals + 1, f"refusing us ({reason})"
+            return self._log_in()
+        self._pause = FIRST_RETRY
+        client.subscribe([(topics, 0) for topics in self._receivers])
+        self.repeat()
         self._report("connected")
 
-    def _disconnected(self, _client: Any, _data: Any, _flags: Any, reason: Any, _more: Any) -> None:
-        if reason.is_failure and self._was_connected:
-            self._report("unreachable; retrying")
-
-    def _deny_anothers_will(self, message: Any) -> None:
-        """Two runs may share a topic, and the end of one must not hide the other's cameras."""
-        with self._lock:
-            if message.payload == b"offline" and self.retained.get(self.availability) == "online":
-                self._client.publish(self.availability, "online", qos=0, retain=True)
+    def _subscribed(self, *_: object) -> None:
+        self._last_retained = time.monotonic()
 
     def _report(self, state: str) -> None:
-        if state != self._state and not self._is_closed:
+        if state != self._state and not self._closed.is_set():
             self._state = state
             log.warning(f"The broker {self.broker.name} is {state}")
 

@@ -6,105 +6,211 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
 from pgc_runtime.capture.health import CAMERA
-from pgc_runtime.config.names import digest, name_of, slug
+from pgc_runtime.config.addresses import tidy, without_passwords
+from pgc_runtime.config.names import digest, full_name_of, name_of, shown_name, slug
+from pgc_runtime.config.schema import CameraConfig, SiteConfig
+from pgc_runtime.config.storage import Storage
+from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.outputs.archive import Archive
+from pgc_runtime.outputs.claims import Claims
 from pgc_runtime.outputs.connection import Connection
 from pgc_runtime.outputs.queued import Output
 from pgc_runtime.outputs.stills import jpeg_of
-from pgc_runtime.pipeline.observation import Answer, Observation, Origin, Report
+from pgc_runtime.pipeline.observation import Answer, Observation, Report
 
 log = logging.getLogger(__name__)
 
-MOST_LABELS = 50  # that are watched in one zone; more would bury Home Assistant in entities
+MOST_LABELS = 50  # that get entities unasked; more would bury Home Assistant
 LONGEST_STATE = 255  # Home Assistant's limit
 LABEL_INTERVAL = 1.0  # seconds between changes of the label, each of which it records
 CONNECTIVITY = {"device_class": "connectivity", "entity_category": "diagnostic"}
 UP_OR_DOWN = {"payload_on": "up", "payload_off": "down"}
+# Home Assistant reads these three states as having no value, even when a template gives them.
+LABEL = {
+    "icon": "mdi:label-outline",
+    "value_template": "{{ value }}{{ ' (label)' if value in ('None', 'unknown', 'unavailable') }}",
+}
 
 Description = dict[str, Any]
 
 
-class HomeAssistant(Output):
-    """Whatever else the broker retains for these cameras, as from a zone that has gone, is cleared.
+@dataclass
+class Device:
+    """A camera as Home Assistant has it. Its ids come from `key`, which is never shown."""
 
-    `names` are of all the cameras, even those that have yet to open.
+    key: str
+    suffix: str  # of its key and its topic, if another box has its name
+    name: str = ""
+    shape: object = None  # what `entities` were made of
+    entities: dict[str, Description] = field(default_factory=dict)  # by the topic of each
+    labels: dict[str, tuple[Sequence[str], list[str]]] = field(default_factory=dict)  # by zone
+
+
+class HomeAssistant(Output):
+    """Says nothing until it knows what the broker retains, so that it leaves other boxes' alone.
+
+    What else is retained of this box, as from a zone that has gone, is cleared. Without
+    `config.discovery`, that is everything.
     """
 
     def __init__(
         self,
         connection: Connection,
-        prefix: str,
-        identity: str,
-        names: Sequence[str],
+        config: SiteConfig,
+        storage: Storage,
         archive: Archive | None = None,
     ) -> None:
-        self._connection, self._retain = connection, connection.retain
-        self._root, self._prefix, self._archive = connection.broker.topic, prefix, archive
-        self._expected = {self._node(name) for name in names}
-        self._own_flag = f"{self._root}/discovery/{digest(identity)}"  # it marks our entities
+        self._connection, self._retain, self._archive = connection, connection.retain, archive
+        self._root, self._prefix = connection.broker.topic, config.discovery
+        self._keys = {x.name: _key(x) for x in config.cameras}  # even of those yet to open
+        is_site = any(x.place for x in config.cameras)
+        self._claims = Claims(connection, storage, is_site)
+        self._is_heir = storage.is_older or not is_site  # of entities that are older than claims
         self._origin = {"name": "pgc-edge", "sw_version": version("pgc-edge")}
-        self._latest: dict[str, Observation] = {}  # each of these three is by camera
+        self._devices: dict[str, Device] = {}  # each of these three is by camera
+        self._latest: dict[str, Observation] = {}
         self._reports: dict[str, Report] = {}
-        self._entities: dict[str, tuple[object, dict[str, Description]]] = {}  # and made of what
+        self._snapshots: dict[tuple[str, str], bytes | None] = {}  # to send, by camera and zone
         self._labelled: dict[str, float] = {}  # when each zone's label last changed
-        self._found: deque[Any] = deque()  # the descriptions that were on the broker
-        self._retain(self._own_flag, "online")
-        connection.subscribe(f"{prefix}/+/+/+/config", self._note_retained)
+        self._arrivals: deque[Any] = deque()
+        self._found: dict[str, Description] = {}  # on the broker, and not yet judged
+        for prefix in {self._prefix or "+", self._claims.own.prefix} - {""}:
+            connection.subscribe(f"{prefix}/+/+/+/config", self._note_retained)
 
     def observe(self, observation: Observation) -> None:
-        self._latest[observation.camera] = observation
-        # The snapshot goes first, so that an automation on the label finds it.
-        for zone in {answer.zone.name for answer, x in observation.events if x.event == "start"}:
-            self._set_snapshot(self._topic(observation, zone), jpeg_of(observation))
-        if observation.events and observation.camera in self._reports:
-            self._update(self._reports[observation.camera], observation)
+        if not self._prefix:
+            return
+        self._latest[camera := observation.camera] = observation
+        starting = {x.zone.name: x for x, event in observation.events if event.event == "start"}
+        for zone, answer in starting.items():
+            self._snapshots[camera, zone] = jpeg_of(answer.onset or observation)
+        if observation.events and camera in self._reports:
+            self._update(self._devices[camera], self._reports[camera], observation)
 
     def review(self, reports: Sequence[Report]) -> None:
-        self._reports = {x.camera: x for x in reports if x.camera in self._latest}
-        for camera, report in self._reports.items():
-            self._update(report, self._latest[camera])
+        if self._connection.is_caught_up:
+            self._settle()
+        if self._devices:
+            self._reports = {x.camera: x for x in reports if x.camera in self._latest}
+            for camera, report in self._reports.items():
+                self._update(self._devices[camera], report, self._latest[camera])
         if self._found:
             self._clear_stale()
 
     def close(self) -> None:
-        self._retain(self._own_flag, "offline")
+        if self._claims.flag in self._connection.retained:
+            self._retain(self._claims.flag, "offline")
 
-    def _node(self, name: str) -> str:
-        return f"pgc_{digest(self._root, slug(name))}"
+    def _settle(self) -> None:
+        """Give each camera the ids of its name, or ids of this box's if another has those."""
+        claims = self._claims
+        claims.listen()
+        while self._arrivals:
+            message = self._arrivals.popleft()
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # it is not ours
+                _topics_of([description := json.loads(message.payload)])
+                self._found[message.topic] = description
+        taken = {_node_at(place) for place, x in self._found.items() if not self._is_ours(x)}
+        nodes = {camera: self._node(key) for camera, key in self._keys.items()}
+        held = claims.settle(list(nodes.values()), lambda x: x in taken and not self._is_heir)
+        for camera, node in nodes.items():
+            suffix, earlier = f"-{claims.box[:6]}" * (node not in held), self._devices.get(camera)
+            if earlier and earlier.suffix == suffix:
+                continue
+            if earlier:
+                self._connection.release([*earlier.entities, *self._states(earlier.entities)])
+            self._devices[camera] = Device(self._keys[camera], suffix)
+            if suffix and self._prefix:
+                log.warning(
+                    f"Another box on the topic {self._connection.broker.name} has a camera named "
+                    f"{camera or 'as this one'}, so Home Assistant gets a second device"
+                )
+        if self._prefix:
+            claims.announce(self._prefix)
+        else:
+            claims.withdraw()
 
-    def _topic(self, origin: Origin, zone: str = "") -> str:
-        return f"{self._root}/{slug(_name(origin))}{f'/zones/{slug(zone)}' * bool(zone)}"
+    def _node(self, key: str) -> str:
+        return f"pgc_{digest(self._root, key)}"
 
-    def _set_snapshot(self, topic: str, jpeg: bytes | None) -> None:
-        if jpeg:
-            self._retain(f"{topic}/snapshot", base64.b64encode(jpeg).decode())
+    def _topic(self, device: Device, zone: str) -> str:
+        camera = f"{self._root}/{slug(device.name)}{device.suffix}"
+        return f"{camera}/zones/{slug(zone)}" if zone else camera
 
-    def _update(self, report: Report, observation: Observation) -> None:
+    def _place(self, device: Device, report: Report, zone: str, kind: str, leaf: str) -> str:
+        """Return the topic of an entity's description, which holds its ids."""
+        key, zone_key = device.key + device.suffix, report.key(zone).partition("/")[2]
+        path = f"{self._root}/{key}{f'/zones/{zone_key}' * bool(zone)}/{leaf}"
+        return f"{self._prefix}/{kind}/{self._node(key)}/{digest(path)}/config"
+
+    def _update(self, device: Device, report: Report, observation: Observation) -> None:
+        device.name = device.name or report.camera or shown_name(report.input, device.key)
         answers = [x for x in observation.answers if not x.zone.ignore]
         up = {x.sensor: x.up for x in report.health.sensors}
         for sensor in report.sensors:
-            topic = f"{self._topic(report, answers[0].zone.name)}/sensors/{sensor}"
+            topic = f"{self._topic(device, answers[0].zone.name)}/sensors/{sensor}"
             self._retain(topic, "up" if up.get(sensor) else "down")
+        device.labels = {x.zone.name: self._labels(device, report, x) for x in answers}
         for answer in answers:
-            self._update_zone(self._topic(report, answer.zone.name), answer, report.health.stalled)
+            # The snapshot goes first, so that an automation on the label finds it.
+            self._update_snapshot(device, report, answer.zone.name)
+            self._update_zone(device, answer, report.health.stalled)
         # Whether a stream has sound shows only once it is open.
         sensors = [x for x in report.sensors if x in up or x == report.sensors[0]]
-        shape = sensors, [(x.zone.name, x.zone.watch, x.watched) for x in answers]
-        earlier_shape, earlier = self._entities.get(report.camera, (None, {}))
-        if shape != earlier_shape:
-            for answer in answers if not earlier else ():
-                self._introduce(report, answer)
-            entities = dict(self._describe(report, answers, sensors))
-            self._entities[report.camera] = shape, entities
-            self._replace(earlier, entities)
+        shape = sensors, [x.zone.watch for x in answers], device.labels
+        if shape != device.shape:
+            earlier, device.entities = (
+                device.entities,
+                dict(self._describe(device, report, answers, sensors)),
+            )
+            device.shape = shape
+            self._clear(earlier)
+            for place, description in device.entities.items():
+                self._retain(place, json.dumps(description))
 
-    def _update_zone(self, topic: str, answer: Answer, is_stalled: bool) -> None:
-        for label in _with_entities(answer):
+    def _labels(
+        self, device: Device, report: Report, answer: Answer
+    ) -> tuple[Sequence[str], list[str]]:
+        """Return the watched labels, and those of them that have entities.
+
+        Of very many, those are the ones that the user named or taught, or that have had an event.
+        """
+        zone = answer.zone
+        watched, labels = device.labels.get(zone.name, (None, []))
+        if watched == answer.watched and set(answer.active) <= {*labels, NOTHING}:
+            return answer.watched, labels
+        wanted = {*labels, *answer.active, *zone.events, *(x.label for x in answer.examples)}
+        are_all_wanted = zone.only or len(set(answer.watched) - {NOTHING}) <= MOST_LABELS
+
+        def had_entity(label: str) -> bool:
+            leaf = f"labels/{digest(label)}"
+            return self._place(device, report, zone.name, "binary_sensor", leaf) in self._found
+
+        return answer.watched, [
+            x
+            for x in answer.watched
+            if x != NOTHING and (are_all_wanted or x in wanted or had_entity(x))
+        ]
+
+    def _update_snapshot(self, device: Device, report: Report, zone: str) -> None:
+        jpeg = self._snapshots.pop((report.camera, zone), None)
+        if self._archive and not (jpeg or device.entities):
+            for event in self._archive.events([report.key(zone)], None, 1):
+                still = self._archive.still(event.caption.id)
+                jpeg = still.picture if still else None
+        if jpeg:
+            self._retain(f"{self._topic(device, zone)}/snapshot", base64.b64encode(jpeg).decode())
+
+    def _update_zone(self, device: Device, answer: Answer, is_stalled: bool) -> None:
+        topic = self._topic(device, answer.zone.name)
+        for label in device.labels[answer.zone.name][1]:
             count = answer.active.count(label)
             if answer.zone.watch == "subjects":
                 self._retain(f"{topic}/counts/{digest(label)}", str(count))
@@ -116,108 +222,114 @@ class HomeAssistant(Output):
             self._retain(f"{topic}/label", label)
         self._retain(f"{topic}/live", "online" if answer.result and not is_stalled else "offline")
 
-    def _introduce(self, report: Report, answer: Answer) -> None:
-        zone = answer.zone.name
-        if len(answer.watched) > MOST_LABELS:
-            advice = (
-                f"Home Assistant gets a sensor for each label only if {MOST_LABELS} or fewer "
-                "raise events; choose some with --only, or with only in the site file"
-            )
-            log.warning(report.about(advice, zone))
-        topic = self._topic(report, zone)
-        if self._archive and f"{topic}/snapshot" not in self._connection.retained:
-            for event in self._archive.events([report.key(zone)], None, 1):
-                still = self._archive.still(event.caption.id)
-                self._set_snapshot(topic, still.picture if still else None)
-
-    def _replace(self, earlier: dict[str, Description], entities: dict[str, Description]) -> None:
-        in_use = {topic for x in entities.values() for topic in _topics_of(x)}
-        gone = [place for place in earlier if place not in entities]
-        for topic in [*gone, *{x for place in gone for x in _topics_of(earlier[place])} - in_use]:
-            self._retain(topic, "")
-        for place, description in entities.items():
-            self._retain(place, json.dumps(description))
-
     def _describe(
-        self, report: Report, answers: Sequence[Answer], sensors: Sequence[str]
+        self, device: Device, report: Report, answers: Sequence[Answer], sensors: Sequence[str]
     ) -> Iterator[tuple[str, Description]]:
         """Yield each entity's description, with the topic of that."""
-        node = self._node(_name(report))
-        device = {"identifiers": [node], "name": _name(report), "manufacturer": "pgc-edge"}
+        node = self._node(device.key + device.suffix)
+        about = {"identifiers": [node], "name": device.name, "manufacturer": "pgc-edge"}
 
-        def entity(kind: str, state: str, name: str, live: str = "", **fields: Any) -> Any:
-            place, flags = (
-                self._place(report, kind, state),
-                (self._connection.availability, self._own_flag, live),
-            )
+        def entity(zone: str, kind: str, leaf: str, name: str, **fields: Any) -> Any:
+            topic, place = self._topic(device, zone), self._place(device, report, zone, kind, leaf)
+            flags = [self._connection.availability, self._claims.flag]
+            if not leaf.startswith(("snapshot", "sensors/")):
+                flags.append(f"{topic}/live")
             return place, fields | {
                 "name": name,
                 "unique_id": "_".join(place.split("/")[-3:-1]),
-                "image_topic" if kind == "image" else "state_topic": state,
-                "availability": [{"topic": flag} for flag in flags if flag],
+                "image_topic" if kind == "image" else "state_topic": f"{topic}/{leaf}",
+                "availability": [{"topic": flag} for flag in flags],
                 "availability_mode": "all",
-                "device": device,
+                "device": about,
                 "origin": self._origin,
             }
 
         for answer in answers:
-            zone, topic = answer.zone.name, self._topic(report, answer.zone.name)
-            live, kind = f"{topic}/live", "occupancy" if CAMERA in sensors else "sound"
-            yield entity(
-                "sensor", f"{topic}/label", _titled("label", zone), live, icon="mdi:label-outline"
-            )
-            for label in _with_entities(answer):
+            zone, kind = answer.zone.name, "occupancy" if CAMERA in sensors else "sound"
+            yield entity(zone, "sensor", "label", _titled("label", zone), **LABEL)
+            for label in device.labels[zone][1]:
                 name, key = _titled(label, zone), digest(label)
-                yield entity(
-                    "binary_sensor", f"{topic}/labels/{key}", name, live, device_class=kind
-                )
+                yield entity(zone, "binary_sensor", f"labels/{key}", name, device_class=kind)
                 if answer.zone.watch == "subjects":
-                    counts = f"{topic}/counts/{key}"
-                    yield entity("sensor", counts, f"{name} count", live, state_class="measurement")
+                    leaf = f"counts/{key}"
+                    yield entity(zone, "sensor", leaf, f"{name} count", state_class="measurement")
             if CAMERA in sensors:
                 name = _titled("last event", zone)
-                yield entity("image", f"{topic}/snapshot", name, image_encoding="b64")
+                yield entity(zone, "image", "snapshot", name, image_encoding="b64")
         for sensor in sensors:
-            state = f"{self._topic(report, answers[0].zone.name)}/sensors/{sensor}"
-            yield entity("binary_sensor", state, _titled(sensor), **CONNECTIVITY, **UP_OR_DOWN)
-
-    def _place(self, origin: Origin, kind: str, state: str) -> str:
-        return f"{self._prefix}/{kind}/{self._node(_name(origin))}/{digest(state)}/config"
+            zone, leaf, fields = (
+                answers[0].zone.name,
+                f"sensors/{sensor}",
+                CONNECTIVITY | UP_OR_DOWN,
+            )
+            yield entity(zone, "binary_sensor", leaf, _titled(sensor), **fields)
 
     def _clear_stale(self) -> None:
-        retained, reports = self._connection.retained, self._reports.values()
-        opened = {self._node(_name(report)) for report in reports}
-        while self._found:
-            message = self._found.popleft()
-            node, is_ours = message.topic.split("/")[-3], self._own_flag.encode() in message.payload
-            is_gone = node in opened or (is_ours and node not in self._expected)
-            if is_gone and message.topic not in retained:
-                fields = json.loads(message.payload)
-                state = fields.get("state_topic") or fields.get("image_topic") or ""
-                if "/sensors/" in state and state in retained:  # its stream has yet to open
-                    continue
-                self._retain(message.topic, "")
-                # So that no picture of a camera that has gone stays on the broker.
-                if state.startswith(f"{self._root}/") and state not in retained:
-                    self._retain(state, "")
+        devices = {self._node(x.key + x.suffix): x for x in self._devices.values()}
+        given_up = {self._node(x.key) for x in self._devices.values() if x.suffix}
+        found, self._found, stale = self._found, {}, dict[str, Description]()
+        for place, description in found.items():
+            device, [state, *_] = devices.get(_node_at(place)), _topics_of([description])
+            if device and self._prefix and not device.entities:
+                self._found[place] = description  # its camera has yet to open
+            elif _node_at(place) in given_up:
+                if self._is_ours(description):  # and its states are now another's
+                    self._retain(place, "")
+            elif device or self._is_ours(description):
+                is_opening = "/sensors/" in state and state in self._connection.retained
+                stale |= {} if is_opening else {place: description}
+        self._clear(stale)
+
+    def _clear(self, descriptions: dict[str, Description]) -> None:
+        """Remove those that are not in use, with their states, so that no picture stays behind."""
+        if descriptions:
+            used = {place: y for x in self._devices.values() for place, y in x.entities.items()}
+            states = self._states(descriptions) - self._states(used)
+            for topic in [*descriptions.keys() - used.keys(), *states]:
+                self._retain(topic, "")
+
+    def _states(self, descriptions: dict[str, Description]) -> set[str]:
+        """Return their topics, without those that stand for a whole box."""
+        flags = f"{self._root}/discovery", self._root
+        topics = _topics_of(descriptions.values())
+        return {
+            x
+            for x in topics
+            if x.startswith(f"{self._root}/") and x.rpartition("/")[0] not in flags
+        }
+
+    def _is_ours(self, description: Description) -> bool:
+        return self._claims.flag in _topics_of([description])
 
     def _note_retained(self, message: Any) -> None:
-        if message.retain and message.topic.split("/")[-3].startswith("pgc_"):
-            self._found.append(message)
+        if message.retain and _node_at(message.topic).startswith("pgc_"):
+            self._arrivals.append(message)
 
 
-def _name(origin: Origin) -> str:
-    return origin.camera or name_of(origin.input)
+def _key(camera: CameraConfig) -> str:
+    """A camera that was given by a flag is known by its whole address."""
+    addresses = [tidy(x) for x in (camera.source, camera.microphone) if x]
+    if not camera.name:
+        return full_name_of(" + ".join(map(without_passwords, dict.fromkeys(addresses))))
+    is_by_flag = not camera.place and camera.name == name_of(addresses[0])
+    return full_name_of(addresses[0]) if is_by_flag else camera.key
+
+
+def _node_at(place: str) -> str:
+    return place.split("/")[-3]
 
 
 def _titled(name: str, zone: str = "") -> str:
     return f"{zone} {name}" if zone else name[:1].upper() + name[1:]
 
 
-def _with_entities(answer: Answer) -> Sequence[str]:
-    return answer.watched if len(answer.watched) <= MOST_LABELS else ()
-
-
-def _topics_of(entity: Description) -> list[str]:
-    state = entity.get("state_topic") or entity["image_topic"]
-    return [state, *(x["topic"] for x in entity["availability"])]
+def _topics_of(entities: Iterable[Description]) -> list[str]:
+    """Return the topic of each one's state, followed by those of its availability."""
+    return [
+        str(topic)
+        for x in entities
+        for topic in (
+            x.get("state_topic") or x["image_topic"],
+            *(y["topic"] for y in x["availability"]),
+        )
+    ]

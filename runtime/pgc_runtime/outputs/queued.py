@@ -3,8 +3,8 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from operator import methodcaller
 
 from pgc_runtime.limits import MEGABYTE
@@ -13,7 +13,8 @@ from pgc_runtime.pipeline.observation import Observation, Report
 log = logging.getLogger(__name__)
 
 MOST_WAITING, MOST_BYTES = 1000, 200 * MEGABYTE  # observations, and their pictures and sound
-FAREWELL = 5.0  # seconds
+FAREWELL, REMINDER = 5.0, 600.0  # seconds
+MOST_TROUBLES = 20  # of one output, that are logged between reminders, as each message may differ
 CLOSE = methodcaller("close")
 
 
@@ -41,7 +42,7 @@ class Queued:
 
     def __init__(self, *outputs: Output) -> None:
         self._outputs, self._calls = outputs, queue.SimpleQueue[Callable[[Output], None]]()
-        self._troubles: set[str] = set()  # that have been reported
+        self._troubles: dict[tuple[str, str], float] = {}  # when each output's was logged
         self._thread = threading.Thread(target=self._tell_all, daemon=True)
         self._thread.start()
 
@@ -60,7 +61,7 @@ class Queued:
             and waiting * sum(x.nbytes for x in (moment.image, moment.audio) if x is not None)
             > MOST_BYTES
         ):
-            observation = replace(observation, moment=replace(moment, image=None, audio=None))
+            observation = observation.without_media()
         self._calls.put(methodcaller("observe", observation))
 
     def review(self, reports: Sequence[Report]) -> None:
@@ -80,9 +81,12 @@ class Queued:
                 try:
                     call(output)
                 except Exception as error:
-                    self._report(output, "failed", f" ({error!r})")
+                    self._report(output, f"failed ({error!r})")
 
-    def _report(self, output: Output, what: str, cause: str = "") -> None:
-        if (trouble := f"{type(output).__name__} {what}") not in self._troubles:
-            self._troubles.add(trouble)
-            log.warning(f"{trouble}{cause}; running on")
+    def _report(self, output: Output, what: str) -> None:
+        """Log each different trouble at once, and one that goes on again from time to time."""
+        name, now = type(output).__name__, time.monotonic()
+        recent = {x: when for x, when in self._troubles.items() if now - when < REMINDER}
+        if (name, what) not in recent and sum(x == name for x, _ in recent) < MOST_TROUBLES:
+            self._troubles = recent | {(name, what): now}
+            log.warning(f"{name} {what}; running on")

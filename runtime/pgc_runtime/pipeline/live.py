@@ -24,8 +24,10 @@ class Live:
     "default", a device's number or name, a URL or a file. Sound is taken every `audio_hop`
     seconds, by default a tenth of the model's window, from 0.25 to 1. Pictures are at least `hop`
     seconds apart; by default a scene's are taken as fast as they can be, and those of subjects five
-    times a second. `resolution` is asked of a local camera. `on_status` hears of each change of a
-    sensor, also while there are no results, and of a model that is lost, which is retried.
+    times a second. `resolution` is asked of a local camera, and `rotate` turns its pictures
+    clockwise, in degrees. `certificate` is the one to trust, as "sha256:FINGERPRINT" or a PEM file.
+    `on_status` hears of each change of a sensor, also while there are no results, and of a model
+    that is lost, which is retried.
     """
 
     def __init__(
@@ -37,12 +39,16 @@ class Live:
         audio_hop: float | None = None,
         hop: float = 0.0,
         resolution: tuple[int, int] = RESOLUTION,
+        rotate: int = 0,
+        certificate: str | None = None,
         on_status: Callable[[SensorStatus], object] = log.warning,
     ) -> None:
         if not ((audio_hop is None or audio_hop > 0) and hop >= 0):
             raise InputError(f"audio_hop is {audio_hop} and hop is {hop}; give positive seconds")
         camera, microphone = (None if x is None else str(x) for x in (camera, microphone))
-        sources = open_sources(classifier.network, camera, microphone, resolution)
+        sources = open_sources(
+            classifier.network, camera, microphone, resolution, rotate, certificate
+        )
         self.classifier, self.capture = classifier, Capture(sources, classifier.network, audio_hop)
         config = CameraConfig(watch=classifier.watch, hop=hop)
         pipeline = Pipeline(config, self.capture.name, lambda _: classifier)

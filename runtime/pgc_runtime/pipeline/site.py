@@ -127,7 +127,14 @@ class Site:
         return True
 
     def _open(self, config: CameraConfig, model: Model) -> None:
-        sources = open_sources(model.network, config.source, config.microphone, config.resolution)
+        sources = open_sources(
+            model.network,
+            config.source,
+            config.microphone,
+            config.resolution,
+            config.rotate,
+            config.certificate,
+        )
         for source in sources:
             source.peers = len(self.config.cameras)
         capture = Capture(sources, model.network, config.audio_hop)
