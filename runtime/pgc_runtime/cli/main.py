@@ -2,6 +2,7 @@
 
 import click
 
+from pgc_runtime.cli.commands.address import address
 from pgc_runtime.cli.commands.bench import bench
 from pgc_runtime.cli.commands.doctor import doctor
 from pgc_runtime.cli.commands.evaluate import evaluate
@@ -15,7 +16,7 @@ from pgc_runtime.cli.streams import Program
 
 @click.group(
     cls=Program,
-    commands=[run, serve, teach, verify, build, bench, evaluate, inspect, doctor],
+    commands=[run, serve, address, teach, verify, build, bench, evaluate, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="pgc-edge")

@@ -1,8 +1,11 @@
 """Wire a site to its outputs and the signals, for `pgc serve` and a live `pgc run`."""
 
 import os
+import shlex
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from urllib.parse import quote
 
 from pgc_runtime.cli.live_printing import live_printer
 from pgc_runtime.cli.streams import Outlet, outlets
@@ -22,8 +25,9 @@ from pgc_runtime.outputs.systemd import Systemd
 from pgc_runtime.pipeline.observation import Report
 from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.site import Site
+from pgc_runtime.web.access import keep_address, lasting_token
 from pgc_runtime.web.corrections import Corrections
-from pgc_runtime.web.server import Preview, lasting_token
+from pgc_runtime.web.server import Preview
 
 
 class EndWithReader(Output):
@@ -73,9 +77,14 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
 
 def _start(preview: Preview, corrections: Corrections) -> None:
     config, given = corrections.site.config, os.environ.get("PGC_PREVIEW_TOKEN")
-    if given:
-        preview.token = given
-    elif config.keeps_token and config.storage:
-        preview.token = lasting_token(config.storage / "token")
+    storage = config.storage if config.keeps_token else None
+    lasting = lasting_token(storage) if storage and not given else None
+    preview.token = given or lasting or preview.token
     preview.start(corrections)
-    note(f"The preview is at {preview.root}?token={'...' if given else preview.token}")
+    address = f"{preview.root}?token={'...' if given else quote(preview.token)}"
+    if storage and (given or lasting):
+        keep_address(storage, address)
+    if storage and lasting and not sys.stderr.isatty():
+        command = shlex.join(["pgc", "address", str(storage.absolute())])
+        address = f"{preview.root} and needs its token. To see that, run: {command}"
+    note(f"The preview is at {address}")

@@ -2,15 +2,13 @@
 
 import base64
 import hashlib
-import hmac
 import ipaddress
 import logging
 import socket
 import threading
-from contextlib import suppress
+import time
 from pathlib import Path
-from secrets import token_hex
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from starlette.requests import Request
@@ -20,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from pgc_core import InputError
-from pgc_core.atomic import replacing
+from pgc_runtime.web.access import is_token, new_token
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.history_routes import history_routes
 from pgc_runtime.web.site_routes import site_routes
@@ -30,30 +28,15 @@ log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent / "page"
 BASICS = ("page.html", "page.css", "common.js", "dialogs.js", "lists.js")  # others build on these
-PATIENCE = 10.0  # seconds for a new connection to make its request
+PATIENCE = 10.0  # seconds for a new connection to show the token
+MOST_CONNECTIONS, MOST_WAITING = 64, 32  # so that files remain for the cameras and the saves
 FAREWELL = 1.0  # seconds for the requests in hand
-TOKEN_BYTES = 24
 HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-def lasting_token(path: Path) -> str:
-    """Return the token in this file, which is made at the first start, so a bookmark lasts."""
-    with suppress(OSError, UnicodeError):
-        if token := path.read_text().strip():
-            return token
-    token = token_hex(TOKEN_BYTES)
-    try:
-        with replacing(path) as draft:
-            draft.touch(0o600)
-            draft.write_text(f"{token}\n")
-    except OSError as error:
-        log.warning(f"The page's token cannot be kept ({error}); it holds until the next stop")
-    return token
 
 
 def whole_page() -> tuple[bytes, str]:
@@ -93,7 +76,7 @@ class Preview:
             raise InputError(
                 f"cannot serve the preview on {address} ({error}); give a free PORT or HOST:PORT"
             ) from error
-        self.token, (bound, port, *_) = token_hex(TOKEN_BYTES), self._socket.getsockname()
+        self.token, (bound, port, *_) = new_token(), self._socket.getsockname()
         self._bound = ipaddress.ip_address(bound)
         host = socket.gethostname() if self._bound.is_unspecified else host
         self.root = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
@@ -107,7 +90,8 @@ class Preview:
         config = uvicorn.Config(
             self._guarded,
             interface="asgi3",
-            http=_Impatient,
+            http=_Connection,
+            backlog=MOST_WAITING,
             ws="none",
             lifespan="off",
             headers=[*HEADERS.items(), ("Content-Security-Policy", policy)],
@@ -129,17 +113,22 @@ class Preview:
             self._socket.close()
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Request(scope))
-        await (PlainTextResponse(refusal, 403) if refusal else self._router)(scope, receive, send)
+        if refusal := self._refusal(Request(scope)):
+            await PlainTextResponse(refusal, 403, {"Connection": "close"})(scope, receive, send)
+        else:
+            scope["state"]["connection"].has_token = True
+            await self._router(scope, receive, send)
 
     def _refusal(self, request: Request) -> str:
         """Say why a request is turned away: it lacks the token, or another site made it."""
         headers = request.headers
         # A form or a link of another site can hold a query, but can set no header.
         offered = [headers.get("Authorization", "").partition(" ")[2]]
-        offered += [request.query_params.get("token", "")] * (request.method == "GET")
-        if not any(hmac.compare_digest(x.encode(), self.token.encode()) for x in offered):
-            return "Open the address that pgc printed, with its token"
+        if request.method == "GET":
+            query = request.scope["query_string"].decode("latin-1")
+            offered.append(f"&{query}".partition("&token=")[2])
+        if not any(is_token(x.encode("latin-1"), self.token) for x in offered):
+            return "Open the address with its token, which pgc printed or pgc address shows"
         # Any web page can point its own name at loopback.
         host, own_names = headers.get("Host", ""), ("localhost", "::1", "127.0.0.1")
         name = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
@@ -152,9 +141,26 @@ class Preview:
         return "" if is_own or is_link else "Another site's page may not ask"
 
 
-class _Impatient(H11Protocol):
-    """Uvicorn would wait for ever for a connection's first request."""
+class _Connection(H11Protocol):
+    """Uvicorn would take any number, and wait for ever for each one's request.
+
+    A new one displaces the oldest that has shown no token, so strangers cannot keep a user out.
+    """
 
     def connection_made(self, transport: Any) -> None:
+        self.has_token, self.opened = False, time.monotonic()
+        self.app_state = {"connection": self}
+        others = [x for x in cast("set[_Connection]", self.connections) if x.is_open]
+        if len(others) >= MOST_CONNECTIONS:
+            min(others, key=lambda x: (x.has_token, x.opened)).transport.abort()
         super().connection_made(transport)
-        self.loop.call_later(PATIENCE, lambda: self.cycle or transport.close())
+        self._deadline = self.loop.call_later(PATIENCE, lambda: self.has_token or transport.abort())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    @property
+    def is_open(self) -> bool:
+        """One that is closing holds its file until its client has read what is left."""
+        return not self.transport.is_closing() or bool(self.transport.get_write_buffer_size())
