@@ -31,7 +31,9 @@ def status(url, body=None, **headers):
         return error.code
 
 
-def test_the_lasting_token_goes_to_a_terminal_and_to_the_command_but_not_to_a_log(site, monkeypatch):
+def test_the_lasting_token_goes_to_a_terminal_and_to_the_command_but_not_to_a_log(
+    site, monkeypatch
+):
     path, environment = site
     storage = path.with_name("site-state")
     assert "start pgc serve first" in invoke(main, "address", storage).stderr
@@ -46,7 +48,7 @@ def test_the_lasting_token_goes_to_a_terminal_and_to_the_command_but_not_to_a_lo
     assert (storage / "address").stat().st_mode & 0o77 == 0
 
     ours, theirs = pty.openpty()
-    with open(ours) as terminal, Serve(path, environment=environment, stderr=theirs):
+    with os.fdopen(ours) as terminal, Serve(path, environment=environment, stderr=theirs):
         os.close(theirs)
         assert token in next(line for line in terminal if "The preview is at" in line)
 

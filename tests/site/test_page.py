@@ -117,6 +117,7 @@ def test_a_site_is_corrected_by_keyboard_and_by_touch_and_all_survives_a_kill(
         assert load_calibrator(tmp_path / "site-state/door.state").examples[0].label == MARKUP
         expect(door.locator(".answer .name")).to_have_text(MARKUP)
         expect(door.get_by_role("button", name="Teach door")).to_be_focused()
+        page.get_by_role("button", name=re.compile(r"Show \d+ new")).press("Enter")
         expect(items.filter(has_text=MARKUP).first).to_contain_text("Now")
 
         tab_to(page, "+ Draw a zone")
@@ -171,7 +172,7 @@ def test_a_site_is_corrected_by_keyboard_and_by_touch_and_all_survives_a_kill(
         expect(items).to_have_count(3)
         page.screenshot(path=tmp_path / "examples.png")
         items.filter(has_text=MARKUP).get_by_role("button", name="Remove").click()
-        expect(items).to_have_count(2)
+        expect(page.locator(".item:not(.gone)")).to_have_count(2)
         page.get_by_role("link", name="Cameras").click()
         expect(door.locator(".answer .name").first).to_have_text("1")
         zone = yard.locator(".feed").last

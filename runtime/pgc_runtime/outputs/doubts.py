@@ -42,7 +42,7 @@ class Doubts(Output):
         if not (observation.is_new and observation.moment):
             return
         for answer in observation.answers:
-            if result := answer.result:
+            if (result := answer.result) and not result.multi_label:  # which cannot be taught
                 is_scene = result.watch == "scene"
                 for found in [result] if is_scene else [*result.subjects, *result.unnamed]:
                     self._consider(observation, answer, found, observation.moment.time)

@@ -1,8 +1,10 @@
 // Requests and small builders. Whatever comes from the server is set as text, never as markup.
 "use strict";
-const PATIENCE = 10_000, PATIENCE_FOR_CHANGES = 120_000, TOAST = 9_000;  // milliseconds
+const PATIENCE = 10_000, PATIENCE_FOR_MEDIA = 60_000, PATIENCE_FOR_CHANGES = 120_000;  // milliseconds
+const TOAST = 9_000, RETRY = 2_000, DOUBLE_TAP = 500;
+const FINGER = 40, PICTURES_AT_ONCE = 2;  // pixels; requests
 const NOTHING = "nothing";  // the label of a subject that fits no other
-const token = new URLSearchParams(location.search).get("token");
+const token = location.search.match(/[?&]token=(.*)/)?.[1];  // as it is spelt there, which the server reads
 const $ = (selector, within = document) => within.querySelector(selector);
 const percent = share => `${Math.round(100 * share)}%`;
 const sentence = text => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
@@ -16,7 +18,8 @@ async function request(path, options = {}, patience = PATIENCE) {
   throw Object.assign(new Error(error), { status: answer.status });
 }
 
-const get = async (path, query) => (await request(`${path}?${new URLSearchParams(query)}`)).json();
+const queryOf = values => new URLSearchParams(Object.entries(values).filter(([, x]) => x !== "" && x !== undefined));
+const get = async (path, query = {}) => (await request(`${path}?${queryOf(query)}`)).json();
 const post = async (path, body) =>
   (await request(path, { method: "POST", body: JSON.stringify(body) }, PATIENCE_FOR_CHANGES)).json();
 
@@ -53,33 +56,58 @@ function place(box, shares) {
   ["left", "top", "width", "height"].forEach((side, index) => box.style[side] = `${100 * shares[index]}%`);
 }
 
+// In its two largest units, as in "2 min 29 s".
 function duration(seconds) {
-  for (const [unit, name] of [[86400, "days"], [3600, "h"], [60, "min"]])
-    if (seconds >= 2 * unit) return `${Math.round(seconds / unit)} ${name}`;
-  return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 9.95) return `${seconds.toFixed(1)} s`;
+  const whole = Math.round(seconds);
+  const parts = [[whole / 86400, "d"], [whole / 3600 % 24, "h"], [whole / 60 % 60, "min"], [whole % 60, "s"]];
+  const largest = parts.findIndex(([count]) => count >= 1);
+  return parts.slice(largest, largest + 2).filter(([count]) => count >= 1)
+    .map(([count, unit]) => `${Math.floor(count)} ${unit}`).join(" ");
 }
 
-function moment(seconds) {
-  const date = new Date(1000 * seconds), isToday = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString([], { timeStyle: "medium", ...!isToday && { dateStyle: "medium" } });
-}
+const clock = seconds => new Date(1000 * seconds).toLocaleTimeString();
+// With its date, as a page may stay open overnight.
+const moment = seconds => new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
 const titleOf = feed => [feed.camera ?? feed.input, feed.zone].filter(Boolean).join(" / ");
 const titleOfKey = key => titleOf(feeds.find(feed => feed.key === key) ?? { camera: key });
 
 // A tag's own request would come without the token.
-async function mediaUrl(kind, id) {
-  return URL.createObjectURL(await (await request(`${kind}?id=${id}`)).blob());
+async function mediaUrl(kind, id, small) {
+  const answer = await request(`${kind}?${queryOf({ id, small })}`, {}, PATIENCE_FOR_MEDIA);
+  return URL.createObjectURL(await answer.blob());
 }
 
-function viewOf(caption) {
+// Small pictures come a few at a time, and only near the screen, so a slow link has room for the rest.
+const wanted = new Set();
+let loading = 0;
+const nearScreen = new IntersectionObserver(entries => {
+  for (const { target, isIntersecting } of entries) isIntersecting ? wanted.add(target) : wanted.delete(target);
+  loadWanted();
+}, { rootMargin: "50% 0px" });
+
+function loadWanted() {
+  for (const view of wanted) {
+    if (loading >= PICTURES_AT_ONCE) return;
+    wanted.delete(view);
+    nearScreen.unobserve(view);
+    loading++;
+    view.load().finally(() => { loading--; loadWanted(); });
+  }
+}
+
+function viewOf(caption, isSmall = false) {
   const image = Object.assign(new Image(), { alt: `${titleOfKey(caption.feed)} at ${moment(caption.time)}` });
-  const crop = element("div", "crop"), view = element("div", "view", image, crop);
+  const crop = element("div", "crop"), view = element("div", "view awaited", image, crop);
   view.style.setProperty("--aspect", caption.aspect);
   place(crop, caption.box ?? caption.crop);
   crop.classList.toggle("subject", Boolean(caption.box));
-  image.onload = () => URL.revokeObjectURL(image.src);
-  mediaUrl("picture", caption.id).then(url => image.src = url, () => {});
+  image.onload = () => { URL.revokeObjectURL(image.src); view.classList.remove("awaited"); };
+  const ask = () => isSmall ? nearScreen.observe(view) : view.load();
+  view.load = () => mediaUrl("picture", caption.id, isSmall).then(url => image.src = url, error =>
+    error.status === 400 ? view.className = "view lost" : setTimeout(() => view.isConnected && ask(), RETRY));
+  ask();
   return view;
 }
 
@@ -92,10 +120,45 @@ async function load(audio, caption) {
 
 function toast(text, ...actions) {
   const shown = $("#toast");
+  if (shown.contains(document.activeElement)) toast.origin?.focus({ preventScroll: true });
   shown.replaceChildren(text, ...actions);
   clearTimeout(toast.timer);
   const fade = () => shown.matches(":focus-within, :hover") ? toast.timer = setTimeout(fade, TOAST) : shown.replaceChildren();
   toast.timer = setTimeout(fade, TOAST);
 }
 
-const orToast = action => (...given) => action(...given).catch(error => toast(explained(error)));
+$("#toast").addEventListener("focusin", ({ relatedTarget }) => toast.origin = relatedTarget ?? $("nav [aria-current]"));
+
+// The control that was clicked takes no other click until the action is over.
+const orToast = action => async (...given) => {
+  const control = window.event?.currentTarget?.closest?.("button");
+  control?.setAttribute("aria-busy", "true");
+  try {
+    await action(...given);
+  } catch (error) {
+    toast(explained(error));
+  } finally {
+    control?.removeAttribute("aria-busy");
+  }
+};
+
+// A second tap was meant for the control of the first, and not for whatever has just come in its place.
+let lastTap = null;
+const noteChange = () => lastTap && (lastTap.time = performance.now());
+const controlOf = event => event.target.closest("label, button, a, summary") ?? event.target;
+
+function isStray(event) {
+  if (!event.detail || !lastTap || controlOf(event) === lastTap.control) return false;
+  const { clientX: x, clientY: y } = event, { left, right, top, bottom } = lastTap.box;
+  return performance.now() - lastTap.time < DOUBLE_TAP && Math.hypot(x - lastTap.x, y - lastTap.y) < FINGER
+    && x > left && x < right && y > top && y < bottom;
+}
+
+addEventListener("mousedown", event => isStray(event) && event.preventDefault(), { capture: true });  // keeps the focus
+addEventListener("click", event => {
+  const control = controlOf(event), { clientX: x, clientY: y } = event;
+  if (isStray(event) || control.matches("[aria-disabled=true], button[aria-busy]")) {
+    event.preventDefault();
+    event.stopPropagation();
+  } else if (event.detail) lastTap = { control, x, y, box: control.getBoundingClientRect(), time: performance.now() };
+}, { capture: true });

@@ -1,15 +1,44 @@
-// Saying what a frame is, and choosing the labels that raise events.
+// What all dialogs share; enlarging a frame, saying what it is, and choosing the labels that raise events.
 const CHOICES = 10, LISTED = 200;
 
 for (const dialog of document.querySelectorAll("dialog")) {
   $(".close", dialog).onclick = () => dialog.close();
-  dialog.addEventListener("close", () => $("audio", dialog)?.pause());
+  dialog.addEventListener("close", () => {
+    $("audio", dialog)?.pause();
+    noteChange();
+    matchHistory();
+  });
 }
 
 function show(dialog, focused) {
   $(".error", dialog).textContent = "";
   dialog.showModal();
-  focused?.focus();
+  focused?.focus({ preventScroll: true });
+  noteChange();
+  matchHistory();
+}
+
+// While a dialog is open, the browser's history has an entry for it, so that Back closes it.
+let isGoingBack = false;
+function matchHistory() {
+  const isOpen = Boolean($("dialog[open]"));
+  if (isGoingBack || isOpen === (history.state === "dialog")) return;
+  isGoingBack = !isOpen;
+  isOpen ? history.pushState("dialog", "") : history.back();
+}
+addEventListener("popstate", () => {
+  if (!isGoingBack) document.querySelectorAll("dialog[open]").forEach(dialog => dialog.close());
+  isGoingBack = false;
+  matchHistory();
+});
+history.replaceState(null, "");  // no dialog outlasts a reload
+
+function enlarge(caption, card) {
+  const dialog = $("#large"), lines = [...card.querySelectorAll(".words p, .tags > *")].map(x => x.textContent);
+  $("h2", dialog).textContent = $("strong", card).textContent;
+  $(".about", dialog).textContent = lines.filter(Boolean).join(" · ");
+  $(".still", dialog).replaceChildren(viewOf(caption));
+  show(dialog);
 }
 
 // Run one change at a time, and keep the dialog open with the reason if it fails.
@@ -29,10 +58,13 @@ async function attempt(dialog, change) {
   }
 }
 
-async function openTeaching(held) {
-  const caption = await held;
+// On a slow link several may be asked for, and the last one is meant.
+async function openTeaching(held, title = "What is this?") {
+  const turn = openTeaching.turn = {}, caption = await held;
   if (!caption.answers.length) return toast("Nothing has come into view to teach. Try again when something has.");
   const { labels } = await get("labels", { feed: caption.feed });
+  if (turn !== openTeaching.turn || $("dialog[open]")) return;
+  $("#teach-title").textContent = title;
   fillTeaching(caption, caption.subjects ?? [], caption.box ? [...labels, NOTHING] : labels);
   show($("#teach"), $("#teach .choices button"));
 }
@@ -60,7 +92,7 @@ function fillTeaching(caption, subjects, labels) {
     load(audio, caption).catch(() => audio.remove());
   }
   $(".about", dialog).textContent = `${titleOfKey(caption.feed)}, ${moment(caption.time)}`
-    + (subjects.length > 1 ? ". Tap a box to teach another subject." : "");
+    + `. Choose the right label${subjects.length > 1 ? ", or tap a box to teach another subject" : ""}.`;
   const scores = new Map(caption.answers), known = new Set(labels);
   // Taught labels come last in the list, and are the likeliest to be wanted again.
   const offered = [...new Set([...scores.keys(), ...labels.slice(-CHOICES).reverse()])].filter(x => known.has(x));
@@ -79,26 +111,49 @@ function fillTeaching(caption, subjects, labels) {
   form.onsubmit = event => { event.preventDefault(); teach(form.label.value); };
 }
 
+// Ticks are saved one by one, in the order in which they were made.
+let ticks = Promise.resolve();
+
 async function openWatching(feed) {
-  const dialog = $("#watch"), search = $("input[type=search]", dialog), about = $(".about", dialog);
-  const { labels, watched } = await get("labels", { feed: feed.key }), chosen = new Set(watched);
+  const dialog = $("#watch"), search = $("input[type=search]", dialog), progress = $(".progress", dialog);
+  await ticks;
+  const { labels, watched } = await get("labels", { feed: feed.key });
+  const saved = new Set(watched), unsaved = new Map();  // the last tick of each label, until it is saved
+  const isTicked = label => unsaved.get(label)?.events ?? saved.has(label);
+
+  async function save(tick) {
+    const { label, events } = tick;
+    let outcome = `Saved: “${label}” raises ${events ? "" : "no "}events.`;
+    try {
+      await post("watch", { feed: feed.key, ...tick });
+      events ? saved.add(label) : saved.delete(label);
+    } catch (error) {
+      const reason = `“${label}”: ${explained(error)}`;
+      dialog.open ? $(".error", dialog).textContent = reason : toast(reason);
+      outcome = "";
+    }
+    if (unsaved.get(label) === tick) unsaved.delete(label);
+    if (!unsaved.size) progress.textContent = outcome;
+    for (const box of dialog.querySelectorAll(".checks input")) box.checked = isTicked(box.value);
+  }
+
   const check = label => {
-    const box = Object.assign(element("input"), { type: "checkbox", checked: chosen.has(label) });
-    box.onchange = async () => {
-      const events = box.checked;
-      if (await attempt(dialog, () => post("watch", { feed: feed.key, label, events }))) {
-        events ? chosen.add(label) : chosen.delete(label);
-        about.textContent = `Saved: “${label}” raises ${events ? "" : "no "}events.`;
-      }
-      box.checked = chosen.has(label);
+    const box = Object.assign(element("input"), { type: "checkbox", value: label, checked: isTicked(label) });
+    box.onchange = () => {
+      const tick = { label, events: box.checked };
+      unsaved.set(label, tick);
+      progress.textContent = "Saving…";
+      ticks = ticks.then(() => save(tick));
     };
     return element("label", "check", box, label);
   };
-  about.textContent = `${titleOf(feed)}.${feed.watch === "scene" ? " Leave out the label of the empty scene." : ""}`;
+  $(".about", dialog).textContent = `${titleOf(feed)}.${feed.watch === "scene" ? " Leave out the label of the empty scene." : ""}`;
+  progress.textContent = "";
   Object.assign(search, { value: "", hidden: labels.length <= CHOICES });
   (search.oninput = () => {
-    const like = labels.filter(x => x.toLowerCase().includes(search.value.toLowerCase()));
-    $(".checks", dialog).replaceChildren(...like.slice(0, LISTED).map(check));
+    const like = labels.filter(x => x.toLowerCase().includes(search.value.toLowerCase())), rest = like.length - LISTED;
+    const hint = rest > 0 ? `Type above to find the other ${rest}.` : like.length ? "" : "No label has those letters.";
+    $(".checks", dialog).replaceChildren(...like.slice(0, LISTED).map(check), element("p", "quiet", hint));
   })();
   show(dialog, $(".checks input", dialog));
 }
