@@ -66,8 +66,8 @@ def alarms(evaluation: Evaluation) -> Chart | None:
         for line in axes.lines:  # no threshold reaches the points between two
             line.set_drawstyle("steps-pre")
         axes.axvline(allowed, color="grey", linestyle=":", label=f"{allowed:g}% limit")
-        for name, figures in methods.items():
-            if alarm := figures.suggested_alarm:
+        for name in methods:
+            if alarm := summary.useful_alarm(evaluation, name):
                 axes.scatter(
                     alarm.false_alarms, alarm.recall, color=STYLES[name]["color"], zorder=5
                 )

@@ -1,5 +1,6 @@
 """An evaluation as one HTML page that needs nothing else."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from pgc_runtime.evaluation.evaluate import FROZEN, Evaluation
 from pgc_runtime.evaluation.events import EventEvaluation
 
 MOST_MISTAKES = 10
+SHORT, START, END = 16, 4, 8  # letters of a name that fit an axis; that always show of a longer one
+WORD = re.compile(r"[^\W\d_]+|\d+")
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,36 @@ def as_html(evaluation: Evaluation | EventEvaluation) -> str:
     ]
     tallies = {name: evaluation.methods[name].confusions for name in compared}
     classes = sorted({index for tally in tallies.values() for x in tally for index in x[:2]})
+    names = [evaluation.labels[index] for index in classes]
     return _page(
         "report.html",
         evaluation=evaluation,
         summary=summary,
-        names=[evaluation.labels[index] for index in classes],
+        names=names,
+        short_names=shortened(names),
         matrices={name: _cells(tally, classes) for name, tally in tallies.items()},
         mistakes=_mistakes(evaluation, compared[0]),
         by_class=_by_class(evaluation, compared),
     )
+
+
+def shortened(names: list[str]) -> list[tuple[str, str]]:
+    """Return a start, which may be cut, and an end for each name, so that no two look alike.
+
+    Long names lose the words that most names have. Where that is not enough, all are numbered.
+    """
+    uses = Counter(word for name in names for word in set(WORD.findall(name)))
+
+    def own_part(name: str) -> str:
+        marked = WORD.sub(lambda x: "…" if 2 * uses[x[0]] > len(names) else x[0], name)
+        return re.sub(r"[\W_]*…[\W_]*", "…", marked) if WORD.search(marked) else name
+
+    short = [x if len(x) <= SHORT else own_part(x) for x in names]
+    parts = [(x, "") if len(x) <= END else (x[:-END], x[-END:]) for x in short]
+    looks = {x if len(x) <= SHORT else (x[:START], x[-END:]) for x in short}
+    if len(looks) == len(names):
+        return parts
+    return [(x, f" #{number}") for number, x in enumerate(short, 1)]
 
 
 def _page(name: str, **values: object) -> str:

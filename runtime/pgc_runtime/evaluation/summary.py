@@ -91,6 +91,12 @@ def view_table(evaluation: Evaluation) -> Table:
     return table + [[name, "0", "absent", ""] for name in evaluation.absent_views]
 
 
+def useful_alarm(evaluation: Evaluation, name: str) -> metrics.Alarm | None:
+    """A threshold at which nothing is found is not offered."""
+    alarm = evaluation.methods[name].suggested_alarm
+    return alarm if alarm and alarm.recall else None
+
+
 def alarm_table(evaluation: Evaluation) -> Table:
     """It is empty where there is too little background."""
     if not evaluation.methods[FROZEN].alarms:
@@ -98,30 +104,43 @@ def alarm_table(evaluation: Evaluation) -> Table:
     limit = f"threshold for {evaluation.settings.false_alarms:g}% false alarms"
     table = [["method", limit, "recall", "false alarms", "at most (95%)"]]
     for name in active_methods(evaluation):
-        if alarm := evaluation.methods[name].suggested_alarm:
+        if alarm := useful_alarm(evaluation, name):
             most = metrics.upper_bound(alarm.false_alarms, evaluation.background_frames)
             shares = [f"{alarm.recall:.1f}%", f"{alarm.false_alarms:.2f}%", f"{most:.2f}%"]
             table.append([name, f"{alarm.threshold:.4f}", *shares])
         else:
-            table.append([name, "none is high enough", "", "", ""])
+            table.append([name, "none finds anything", "", "", ""])
     return table
 
 
 def alarm_note(evaluation: Evaluation) -> str:
+    """Say why there is no threshold to offer, if there is none."""
     frames, allowed = evaluation.background_frames, evaluation.settings.false_alarms
-    if not 0 < frames < (needed := metrics.background_needed(allowed)):
-        return ""
-    return (
-        f"No threshold: too little background for {allowed:g}% false alarms. That takes {needed} "
-        f"frames, a picture or a second each, and there {'is' if frames == 1 else 'are'} {frames}."
-    )
+    if not frames:
+        return (
+            "No threshold for events was chosen. For one, add --background with a folder of clips "
+            "that fit no label, such as the empty scene."
+        )
+    if frames < (needed := metrics.background_needed(allowed)):
+        return (
+            f"No threshold: too little background for {allowed:g}% false alarms. That takes "
+            f"{needed} frames, a picture or a second each, and there "
+            f"{'is' if frames == 1 else 'are'} {frames}."
+        )
+    if not useful_alarm(evaluation, name := featured_method(evaluation)):
+        return (
+            f"No threshold: within {allowed:g}% false alarms {name} finds nothing, as the "
+            "background scores as high as the labelled clips. Teach it the background, or allow "
+            "more with --false-alarms."
+        )
+    return ""
 
 
 def flags(evaluation: Evaluation) -> str:
     """Return what to give `pgc run` for the featured method's threshold, if it has one."""
     name = featured_method(evaluation)
     figures = evaluation.methods[name]
-    if not figures.suggested_alarm:
+    if not (alarm := useful_alarm(evaluation, name)):
         return ""
     words = ["--method", name]
     if name == STATE:
@@ -131,5 +150,5 @@ def flags(evaluation: Evaluation) -> str:
             "--state",
             str(evaluation.settings.state),
         ]
-    words += ["--threshold", f"{figures.suggested_alarm.threshold:.4f}"]
+    words += ["--threshold", f"{alarm.threshold:.4f}"]
     return shlex.join([*words, "--hysteresis", f"{figures.suggested_hysteresis:g}"])

@@ -196,7 +196,8 @@ def _as_text(evaluation: "Evaluation") -> str:
         aligned(summary.method_table(evaluation)),
         "\n".join(map(printable, summary.method_notes(evaluation))),
         aligned(summary.view_table(evaluation)),
-        summary.alarm_note(evaluation) or aligned(summary.alarm_table(evaluation)),
+        aligned(summary.alarm_table(evaluation)),
+        summary.alarm_note(evaluation),
         flags and f"For pgc run: {printable(flags)}",
         summary.verdict(evaluation),
     ]
