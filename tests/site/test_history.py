@@ -117,6 +117,7 @@ def test_a_time_is_found_although_the_clock_has_jumped():
             add(archive, index, time)
         found = [archive.number_at(["door"], None, x) for x in (1, 5.5, 150, 250, 999)]
         assert found == [0, 3, 1, 2, 5]
+        assert [archive.count_after(["door"], None, x) for x in ("1", "4", "gone")] == [3, 0, 5]
 
 
 def test_an_event_that_sound_holds_up_shows_the_picture_in_which_it_began():

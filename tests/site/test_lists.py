@@ -43,7 +43,7 @@ def run(demo_bundle, film, tmp_path_factory):
 
 def places(page):
     return page.locator(".item").evaluate_all(
-        "cards => cards.map(x => [x.key, JSON.stringify(x.getBoundingClientRect())])"
+        "cards => cards.map(x => [x.item.number, JSON.stringify(x.getBoundingClientRect())])"
     )
 
 

@@ -146,9 +146,11 @@ class Archive:
         query += "AND number BETWEEN ? AND ? ORDER BY number DESC LIMIT ?"
         return self._read(event, query, *feeds, label, first, last, count)
 
-    def count_after(self, feeds: Collection[str], label: str | None, number: int) -> int:
-        query = f"SELECT count(*) {_among(feeds)} AND number > ?"
-        return self._read(int, query, *feeds, label, number)[0]
+    def count_after(self, feeds: Collection[str], label: str | None, still_id: str) -> int:
+        """Count the events that came after this still's, or all if that is no longer kept."""
+        query = f"SELECT count(*) {_among(feeds)} AND number > "
+        query += "(SELECT coalesce(max(number), 0) FROM events WHERE still = ?)"
+        return self._read(int, query, *feeds, label, still_id)[0]
 
     def number_at(self, feeds: Collection[str], label: str | None, time: float) -> int:
         """Return that of the last event to start before this time, or 0."""

@@ -25,7 +25,7 @@ class OfEvents(Struct):
     first: Number = 0
     last: Number = LAST_ROW
     until: float | None = None  # seconds since 1970; it takes the place of `last`
-    known: Number | None = None  # the newest that the page shows
+    known: str | None = None  # the still of the newest that the page shows
 
 
 class OfDoubts(Struct):

@@ -24,9 +24,9 @@ const tag = (text, kind = "") => Object.assign(element("span", `tag ${kind}`, te
 const EVENTS = {
   path: "events", title: "Events", hint: "Correct a wrong one, or confirm a right one, and the camera learns from it.",
   empty: "No events yet.", filters: ["feed", "label", "date", "time"],
-  key: event => event.number,
+  key: event => `${event.number} ${event.caption.id}`,
   make: ({ caption, label }) => item(caption, label, [titleOfKey(caption.feed), moment(caption.time), ""], "",
-    [teaching(caption, `Event: ${label}`)]),
+    feeds.find(x => x.key === caption.feed)?.teachable === false ? [] : [teaching(caption, `Event: ${label}`)]),
   update(card, { caption, label, score, seconds, is_open, taught }) {
     const hasEnd = seconds !== null, end = hasEnd ? `to ${clock(caption.time + seconds)}` : is_open ? "" : "End not recorded";
     Object.assign($(".words p:last-of-type", card), { textContent: end, className: "quiet end" });
@@ -34,10 +34,10 @@ const EVENTS = {
       ...hasEnd ? [element("span", "quiet", duration(seconds))] : [], ...is_open ? [tag("Now", "event now")] : [],
       ...taught ? [tag(taught === label ? "Confirmed" : `Corrected: ${taught}`)] : []);
   },
-  next: cards => ({ last: cards.at(-1).key - 1, until: "" }),
+  next: cards => ({ last: cards.at(-1).item.number - 1, until: "" }),
   async check(query, cards, onScreen) {
-    const [first, last] = [onScreen.at(-1)?.key ?? 0, onScreen[0]?.key ?? 0];
-    const found = await get("events", { ...query, until: "", first, last, count: onScreen.length || 1, known: cards[0].key });
+    const [first, last] = [onScreen.at(-1), onScreen[0]].map(card => card?.item.number ?? 0), known = cards[0].item.caption.id;
+    const found = await get("events", { ...query, until: "", first, last, count: onScreen.length || 1, known });
     showTrouble(found.trouble);
     settle(EVENTS, onScreen, found.items);
     return found.newer;
@@ -127,7 +127,7 @@ async function fill(isAdding = false) {
   if (own !== listing || turn !== own.turn) return;
   const known = new Set(cards.map(card => card.key));
   const added = found.items.slice(found.items.findLastIndex(x => known.has(list.key(x))) + 1).map(x => {
-    const card = Object.assign(list.make(x), { key: list.key(x) });
+    const card = Object.assign(list.make(x), { key: list.key(x), item: x });
     list.update?.(card, x);
     return card;
   });
@@ -140,7 +140,7 @@ async function fill(isAdding = false) {
   }
   if (isAdding) noteChange();
   $("#list").append(...added);
-  if (hadFocus && added.length) $("button", added[0]).focus({ preventScroll: true });
+  if (hadFocus && added.length) $("button", added[0])?.focus({ preventScroll: true });
   const isFiltered = Object.values(own.filters).some(Boolean);
   Object.assign($("#list-empty"), {
     hidden: cardsOf().length > 0, textContent: isFiltered ? "Nothing matches these filters." : list.empty });
