@@ -122,6 +122,7 @@ function toast(text, ...actions) {
   const shown = $("#toast");
   if (shown.contains(document.activeElement)) toast.origin?.focus({ preventScroll: true });
   shown.replaceChildren(text, ...actions);
+  noteChange();
   clearTimeout(toast.timer);
   const fade = () => shown.matches(":focus-within, :hover") ? toast.timer = setTimeout(fade, TOAST) : shown.replaceChildren();
   toast.timer = setTimeout(fade, TOAST);
@@ -154,6 +155,7 @@ function isStray(event) {
     && x > left && x < right && y > top && y < bottom;
 }
 
+addEventListener("keydown", event => event.repeat && event.key === "Enter" && event.preventDefault(), { capture: true });
 addEventListener("mousedown", event => isStray(event) && event.preventDefault(), { capture: true });  // keeps the focus
 addEventListener("click", event => {
   const control = controlOf(event), { clientX: x, clientY: y } = event;

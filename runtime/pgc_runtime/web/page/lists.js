@@ -6,7 +6,7 @@ const speaker = new Audio();
 
 function item(caption, title, lines, tags, actions) {
   const still = caption?.crop ? button(viewOf(caption, true), () => enlarge(caption, still.parentNode), "still")
-    : element("div", "still", caption ? "Sound only" : "No picture kept");
+    : element("div", "still", caption?.has_sound ? "Sound only" : "No picture kept");
   if (caption?.crop) still.ariaLabel = "Enlarge the picture";
   if (caption?.has_sound) actions.unshift(button("Listen", orToast(async () => (await load(speaker, caption)).play())));
   const words = element("div", "words", element("strong", "", title), ...lines.map(x => element("p", "quiet", x)),
@@ -52,7 +52,7 @@ const LISTS = {
     empty: "No unsure frames are waiting.", filters: ["feed"], count: 100_000,
     key: ({ caption }) => caption.id,
     make({ caption }) {
-      const answers = caption.answers.slice(0, 2).map(([x, y]) => `${x} ${percent(y)}`).join(" or ");
+      const answers = caption.answers.slice(0, 2).map(([x, y]) => `${x} (${percent(y)})`).join(" or ");
       return item(caption, answers, [titleOfKey(caption.feed), moment(caption.time)], "", [teaching(caption)]);
     },
     async check(query, cards, onScreen) {
