@@ -1,5 +1,6 @@
 """The sentences that stand for each label in a zero-shot head."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ TEMPLATES = (
     "{}",
 )
 SOUND_TEMPLATES = ("this is a sound of {}.", "the sound of {}.", "a recording of {}.", "{}")
+HAS_ARTICLE = re.compile(r"(an?|the|no) ", re.IGNORECASE)
+ARTICLE_BEFORE_LABEL = re.compile(r"\b(an?|the) (?=\{\})", re.IGNORECASE)
 
 
 def prompts_by_label(
@@ -26,8 +29,12 @@ def prompts_by_label(
     templates: Path | None,
     descriptions: Path | None,
     built_in: Sequence[str] = TEMPLATES,
+    literally: bool = False,
 ) -> list[list[str]]:
-    """Fill every template with each label, and add that label's descriptions."""
+    """Fill every template with each label, and add that label's descriptions.
+
+    A label's own article replaces the template's, unless they are filled `literally`.
+    """
     keys = [label_key(label) for label in labels]
     [(commonest, count)] = Counter(keys).most_common(1)
     if count > 1:
@@ -40,9 +47,12 @@ def prompts_by_label(
         if label_key(label) not in described:
             raise InputError(f"{descriptions} describes {label!r}, which is not among the labels")
         described[label_key(label)].append(sentence)
+    bare = forms if literally else [ARTICLE_BEFORE_LABEL.sub("", form) for form in forms]
+    names = (label.replace("_", " ") for label in labels)
     return [
-        [form.replace("{}", label.replace("_", " ")) for form in forms] + described[key]
-        for label, key in zip(labels, keys, strict=True)
+        [x.replace("{}", name) for x in (bare if HAS_ARTICLE.match(name) else forms)]
+        + described[key]
+        for name, key in zip(names, keys, strict=True)
     ]
 
 

@@ -1,7 +1,16 @@
 import pytest
 import transformers
 
-from pgc_export.prompts import in_lower_case
+from pgc_export.prompts import in_lower_case, prompts_by_label
+
+
+def test_a_labels_own_article_replaces_the_templates():
+    person, car, no_bin, andes = prompts_by_label(
+        ["a person", "The_car", "no bin", "andes"], None, None
+    )
+    assert (person[0], person[2]) == ("a photo of a person.", "a close view of a person.")
+    assert (car[0], car[3]) == ("a photo of The car.", "The car seen from a distance.")
+    assert (no_bin[0], andes[0]) == ("a photo of no bin.", "a photo of a andes.")
 
 
 @pytest.mark.full

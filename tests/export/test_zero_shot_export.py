@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from clips import chirps, error_line, invoke, write_clip
 from pgc_core import load_calibrator
-from pgc_export import exporter
+from pgc_export import exporter, prompts
 from pgc_export.backbones.zero_shot import load_clip
 from pgc_export.cli import export
 from pgc_export.prompts import TEMPLATES, prompts_by_label
@@ -30,6 +31,20 @@ def export_clip(*arguments):
     return invoke(
         export, "--backbone", "clip", "--checkpoint", "model", "--labels", "labels.txt", *arguments
     )
+
+
+def test_a_state_outlives_the_mending_of_doubled_articles(monkeypatch):
+    Path("labels.txt").write_text("a cat\na dog\n")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(prompts, "HAS_ARTICLE", re.compile("never"))
+        export_clip()
+    with Classifier("bundle", "dota", state="site.state") as classifier:
+        classifier.step(picture := np.full((40, 40, 3), 90, np.uint8))
+        learned, head = classifier.predict(picture).logits, classifier.bundle.heads["fused"]
+    export_clip()
+    with Classifier("bundle", "dota", state="site.state") as classifier:
+        assert not np.allclose(classifier.bundle.heads["fused"].weight, head.weight)
+        np.testing.assert_allclose(classifier.predict(picture).logits, learned, 1e-5)
 
 
 def test_other_labels_reuse_the_tower_unless_its_copy_is_damaged(monkeypatch):

@@ -32,12 +32,14 @@ def _load(
     if labels is None:
         raise InputError(f"{name} has no classes of its own; give --labels, one name a line")
     classes = read_labels(labels)
-    prompts = prompts_by_label([x.name for x in classes], templates, descriptions, built_in)
+    fill = partial(prompts_by_label, [x.name for x in classes], templates, descriptions, built_in)
+    # The id goes by the literal prompts, which earlier releases embedded, so their states fit.
+    prompts, literal = fill(), fill(literally=True)
     with loading(checkpoint, name):
         model = kind(checkpoint)
         preprocessor = hf_preprocessor(open_processor(checkpoint, kind.sees))
     if kind.knows_only_lower_case:
-        prompts = in_lower_case(prompts, model.tokenizer)
+        prompts, literal = (in_lower_case(x, model.tokenizer) for x in (prompts, literal))
     tensors_id = fingerprint(model.state_dict())
     config = model.model.config.to_json_string()
     towers_id = fingerprint({}, tensors_id, config, preprocessor.recipe)
@@ -46,7 +48,7 @@ def _load(
         for sentences in progress(prompts, "Embedding labels")
     ]
     head = Head(np.stack(rows), np.full(len(rows), model.class_bias, np.float32))
-    weights_id = fingerprint({}, tensors_id, prompts)
+    weights_id = fingerprint({}, tensors_id, literal)
     return one_view(name, TorchGraphs(model), preprocessor, head, classes, weights_id, towers_id)
 
 
