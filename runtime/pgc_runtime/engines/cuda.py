@@ -87,8 +87,8 @@ class Cuda:
             with self.xp.cuda.using_allocator(pool.malloc):
                 answer = work()
         finally:
-            captured = stream.end_capture()
             matrices_in_use.reset(listing)
+            captured = stream.end_capture()
         held += [entry.plan for _, entry in self.xp.fft.config.get_plan_cache()]
         return CudaGraph(captured, stream, held), answer
 
