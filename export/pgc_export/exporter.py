@@ -3,7 +3,8 @@
 import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from pgc_core import InputError
 from pgc_core.head import head_arrays
 from pgc_export.backbones import Backbone, Style
 from pgc_export.graphs import write_graph
-from pgc_export.probes import KEPT_PROBES, make_probes, read_samples
+from pgc_export.probes import KEPT_PROBES, make_probes, make_stand_ins, read_samples
 from pgc_export.publish import check_destination, drafting, publish, seal
 from pgc_export.reference import by_sensor, reference_tensors, reference_views
 from pgc_export.reuse import recall_graphs, remember_graphs, remembered, tool_versions
 from pgc_export.targets import Precision, Target, target_named
+from pgc_export.variety import check_variety
 from pgc_runtime.bundle.files import sha256_of
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Manifest
 from pgc_runtime.inference import parity
@@ -58,12 +60,18 @@ def export_bundle(
     probes = make_probes(network)
     moments = read_samples(samples, network) if samples else []
     calibration = probes + moments[: lowering.samples]
+    if precision == "int8" and not samples:  # most stand-ins are held out, for the gate
+        stand_ins = make_stand_ins(network)
+        probes, calibration = probes + stand_ins, probes + stand_ins[: lowering.samples]
+        lowering = replace(lowering, lower=partial(lowering.lower, is_real=False))
     recipe = (backbone.graphs_id, precision, target, _digests(calibration))
     gate = _Gate(backbone, declared, precision, probes, moments, recipe)
+    if samples:
+        check_variety(backbone, samples, *gate.references())
     with drafting(folder) as draft:
         graphs = {graph.name: draft / f"{graph.name}.onnx" for graph in network.graphs}
         if not (backbone.graphs_id and recall_graphs(recipe, graphs) and gate.passes(graphs)):
-            for remarks in _versions(backbone, lowering, declared.batched, calibration, graphs):
+            for remarks in _versions(backbone, declared, lowering, calibration, graphs):
                 if gate.passes(graphs):
                     for remark in remarks:
                         log.info(remark)
@@ -89,6 +97,7 @@ def export_bundle(
             gate.figures,
             tool_versions(),
             is_batched,
+            multi_label=backbone.multi_label,
         )
         publish(draft, manifest, folder)
     return manifest
@@ -96,8 +105,8 @@ def export_bundle(
 
 def _versions(
     backbone: Backbone,
+    target: Target,
     precision: Precision,
-    batched: bool,
     moments: Sequence[Moment],
     paths: Mapping[str, Path],
 ) -> Iterator[list[str]]:
@@ -105,7 +114,7 @@ def _versions(
     network, remarks = backbone.network, {}
     lowered: dict[str, Iterator[Any]] = {}
     varying = [name for name, recipe in network.inputs.items() if recipe.varies]
-    style = Style(precision.kernels, batched, varying)
+    style = Style(precision.kernels, target.batched, varying)
     moments = moments if precision.samples else moments[:1]
     tensors = [reference_tensors(backbone, x, inputs_only=True) for x in moments]
 
@@ -117,7 +126,9 @@ def _versions(
 
     for graph in progress(network.graphs, "Writing graphs"):
         feeds = [feed for feed in tensors if feed.keys() >= set(graph.inputs)]
-        lowered[graph.name] = precision.lower(backbone.source.to_onnx(graph, feeds, style), feeds)
+        model = backbone.source.to_onnx(graph, feeds, style)
+        target.check(model)
+        lowered[graph.name] = precision.lower(model, feeds)
         advance(graph.name)
     while True:
         yield [f"{name}: {remark}" for name, remark in remarks.items() if remark]
@@ -145,6 +156,13 @@ class _Gate:
         self._open = target.engine
         self._moments, self._probes = [*probes, *samples], len(probes)
         self._expected = cache(lambda index: reference_views(backbone, self._moments[index]))
+
+    def references(self) -> tuple[Iterator[parity.Views], Iterator[parity.Views]]:
+        """Return the source's views of the probes and of the samples, computed as they are read."""
+        indices = range(len(self._moments))
+        return map(self._expected, indices[: self._probes]), map(
+            self._expected, indices[self._probes :]
+        )
 
     def passes(self, graphs: Mapping[str, Path]) -> bool:
         network, is_exact = self._backbone.network, self._precision == "fp32"

@@ -19,6 +19,7 @@ from pgc_runtime.extras import require
 Feed = Mapping[str, NDArray[Any]]  # one frame's tensors, by name
 
 OPSET = 18
+NEWEST_OPSET = 20  # that TensorRT 10.3 reads
 IR_VERSION = 8  # loads in every ONNX Runtime that Python 3.10 can install
 RUNTIME_DOMAIN = "com.microsoft"
 LARGEST_GRAPH = 2**31 - 2**24  # bytes: protobuf's limit, less room for the nodes
@@ -112,6 +113,9 @@ def is_too_large(model: ir.Model) -> bool:
 def write_graph(model: ir.Model, path: Path) -> None:
     if is_too_large(tidy(model)):
         raise InputError(f"the {path.stem} graph is over 2 GB; use a lower --precision")
+    for node in model.graph.all_nodes():  # TensorRT 10.3 refuses the attribute, even at its default
+        if node.op_type == "ScatterND" and node.attributes.get_string("reduction") == "none":
+            del node.attributes["reduction"]
     passes.ClearMetadataAndDocStringPass()(
         model
     )  # it holds stack traces, with this machine's paths

@@ -33,6 +33,8 @@ def pair_bundles(sources: Sequence[Path], folder: Path) -> Manifest:
             f"one bundle is for {seen.target} and the other for {heard.target}; "
             "export both with the same --target"
         )
+    if seen.multi_label != heard.multi_label:
+        raise InputError("only one of the two bundles is multi-label; pair two of one kind")
     rows = {PICTURE: list(range(len(seen.labels))), SOUND: _rows(bundles[PICTURE], bundles[SOUND])}
     inputs: dict[str, Input] = {}
     probes: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 from pgc_core import InputError
 from pgc_export.sampling import sample_moments
@@ -17,6 +17,7 @@ from pgc_runtime.media import Moment
 from pgc_runtime.sensors.inputs import Frame
 
 MOST_SAMPLES = 256
+STAND_INS = 128
 # Picture gain and offset, sound gain, and the share of the window that is filled.
 EXPOSURES = [
     (1.0, 0.0, 0.3, 1.0),
@@ -46,6 +47,38 @@ def make_probes(network: Network) -> list[Moment]:
             sound = ((wave.clip(-1, 1) * 32767).round() / 32768).astype(np.float32)
         probes.append(Moment(0.0, picture, sound))
     return probes
+
+
+def make_stand_ins(network: Network) -> list[Moment]:
+    """Return scenes with more of a photograph's variety, for a model that only sees."""
+    if network.sound or not network.picture:
+        return []
+    rng = np.random.default_rng(1)
+    return [Moment(0.0, _clutter(rng, *network.picture.size), None) for _ in range(STAND_INS)]
+
+
+def _clutter(rng: Generator, height: int, width: int) -> NDArray[np.uint8]:
+    """The dead leaves model of photographs: shapes of all sizes cover each other."""
+    palette = rng.random((8, 1)) + rng.normal(0, rng.uniform(0, 0.3), (8, 3))
+    colours = [tuple(x) for x in (255 * palette.clip(0, 1)).astype(int).tolist()]
+    canvas = Image.new("RGB", (width, height), colours[0])
+    draw, count = ImageDraw.Draw(canvas), round(2 ** rng.uniform(3, 11))
+    angle, spread = rng.uniform(0, np.pi), rng.random() ** 2
+    for rank in range(1, count):
+        centre, radius = rng.random(2) * (width, height), max(height, width) / 2 / rank**0.5
+        colour, turn = colours[rng.integers(8)], angle + spread * rng.normal()
+        if rng.random() < spread:
+            draw.ellipse(
+                [*centre - radius * rng.random(2), *centre + radius * rng.random(2)], colour
+            )
+        else:
+            reach = 2 * radius * np.array([np.cos(turn), np.sin(turn)])
+            draw.line(
+                [*centre - reach, *centre + reach], colour, round(radius * rng.random() ** 2) + 1
+            )
+    levels = np.asarray(canvas.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1))))
+    grain = rng.uniform(0, 30) * coloured_noise(rng, [height, width], rng.uniform(-1.5, -0.5))
+    return (levels + grain[..., None]).clip(0, 255).astype(np.uint8)
 
 
 def _scene(rng: Generator, height: int, width: int) -> NDArray[np.float64]:

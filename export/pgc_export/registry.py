@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pgc_models import AUDIOSET_CLASSES
+
 if TYPE_CHECKING:
     from pgc_export.backbones import Backbone
 
@@ -22,9 +24,10 @@ LOADERS = {
     "trained": "trained:load",
 }
 TRAINED_KEY = "pgc_checkpoint"  # in the metadata of the safetensors that pgc-train writes
+PROCESSOR_FILE = "preprocessor_config.json"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-WEIGHTS_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".onnx")
+WEIGHTS_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".onnx", ".pth.tar")
 
 
 def load_backbone(
@@ -45,10 +48,13 @@ def load_backbone(
             f"{found} model; use --backbone {found}"
         )
     if not (kind := kind or found):
-        if checkpoint and Path(checkpoint).suffix in WEIGHTS_SUFFIXES:
+        if checkpoint and checkpoint.endswith(WEIGHTS_SUFFIXES):
             Path(checkpoint).stat()  # raises if it is not there
         cause = f"cannot tell what {checkpoint} is" if checkpoint else "no model is given"
-        raise InputError(f"{cause}; give --checkpoint a name or a path, or choose a --backbone")
+        raise InputError(
+            f"{cause}; give --checkpoint a name or a path, or choose a --backbone. "
+            "A Keras, TensorFlow or Ultralytics model has to be exported to ONNX first"
+        )
     load = pkgutil.resolve_name(f"pgc_export.backbones.{LOADERS[kind]}")
     given = {name: value for name, value in options.items() if value is not None}
     if foreign := given.keys() - inspect.signature(load).parameters.keys():
@@ -71,7 +77,7 @@ def recognise(checkpoint: str) -> str | None:
         return "onnx"
     if config := read_config(checkpoint):
         return _of_config(config)
-    if path.exists() or path.suffix in WEIGHTS_SUFFIXES or "/" in checkpoint:
+    if path.exists() or checkpoint.endswith(WEIGHTS_SUFFIXES) or "/" in checkpoint:
         return "timm" if checkpoint.startswith(("hf-hub:", "hf_hub:")) else None
     import timm
 
@@ -89,6 +95,13 @@ def read_config(checkpoint: str) -> dict[str, Any]:
             path = Path(hf_hub_download(checkpoint, path.name))
         return dict(json.loads(path.read_bytes()))
     return {}
+
+
+def is_multi_label(config: dict[str, Any]) -> bool:
+    """Read a transformers configuration. Those of AudioSet's models state no problem type."""
+    if stated := config.get("problem_type"):
+        return bool(stated == "multi_label_classification")
+    return len(config.get("id2label") or ()) == AUDIOSET_CLASSES
 
 
 def _of_config(config: dict[str, Any]) -> str | None:
@@ -110,5 +123,6 @@ def _of_file(path: Path) -> str | None:
     with path.open("rb") as stream:
         start = stream.read(2**20)
     if start.startswith((b"PK", b"\x80")):  # torch's pickle, which names its keys first
-        return "cav-mae" if b"modality_a" in start else None
+        is_timm = re.search(rb"\x04(\0\0\0)?arch", start) and b"state_dict" in start
+        return "cav-mae" if b"modality_a" in start else "timm" if is_timm else None
     return "onnx" if start.startswith(b"\x08") else None  # the field for its IR version

@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from pgc_models import AUDIOSET_CLASSES
 from pgc_models.cav_mae import HEAD_WIDTH, PATCH, CavMae, CavMaeSize
 from pgc_models.preprocess import MEL_BINS
 from pgc_models.weights import CheckpointError as CheckpointError
 from pgc_models.weights import read_weights
 
-AUDIOSET_CLASSES = 527
 # Copies of the parts of `qkv`, which the AdaPGC authors' program leaves in its checkpoints.
 SPLIT_ATTENTION = re.compile(r"blocks_u\.\d+\.attn\.[qkv]\.(weight|bias)")
 
@@ -24,6 +24,11 @@ SPLIT_ATTENTION = re.compile(r"blocks_u\.\d+\.attn\.[qkv]\.(weight|bias)")
 class Checkpoint:
     model: CavMae
     labels: list[str] | None
+
+    @property
+    def is_multi_label(self) -> bool:
+        """The authors' AudioSet models are. Ours never are, and they hold their labels."""
+        return self.model.size.classes == AUDIOSET_CLASSES and self.labels is None
 
 
 def write_checkpoint(
@@ -46,7 +51,7 @@ def read_checkpoint(
     """Build the model that the file's shapes describe. No code in the file is run.
 
     The norms default to those that the file was trained with by us, and otherwise to shared.
-    `any_head` also takes pre-training and AudioSet checkpoints, whose head is to be replaced.
+    `any_head` also takes pre-training checkpoints, which have no head to keep.
     """
     state, metadata = read_weights(path, "modality_a")
     if not state:
@@ -74,11 +79,6 @@ def read_checkpoint(
             prefix="mlp_head."
         )
     size = _size_from_shapes(path, state)
-    if size.classes == AUDIOSET_CLASSES and labels is None and not any_head:
-        raise CheckpointError(
-            f"{path} is a multi-label AudioSet checkpoint ({AUDIOSET_CLASSES} classes), and "
-            "calibration needs one label a clip; use vggsound, or pgc-train --from this one"
-        )
     with torch.device("meta"):
         model = CavMae(size, bool(separate_norms))
     _check_tensors(path, state, model.state_dict())

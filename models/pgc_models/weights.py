@@ -46,7 +46,7 @@ def read_weights(path: Path, landmark: str) -> tuple[dict[str, Tensor], Mapping[
     Its keys are the bare model's. It is empty if there is no such model. No code is run.
     """
     found = {}
-    state_dicts = list(_state_dicts(_load(path)))
+    state_dicts = list(_state_dicts(load_plain_data(path)))
     if not state_dicts:
         raise CheckpointError(f"{path} is not a state dict; save only the model's state_dict()")
     for place, stored in state_dicts:
@@ -74,7 +74,8 @@ def _state_dicts(stored: Any, place: str = "", depth: int = 0) -> Iterator[tuple
         yield from _state_dicts(inner, f"{place}{key}.", depth + 1)
 
 
-def _load(path: Path) -> Any:
+def load_plain_data(path: Path) -> Any:
+    """Return what a file holds, if that is only tensors and plain values."""
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about pickle protocols, ahead of our own message
         start = file.read(64)

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import timm
+import torch
 from PIL import Image
 
 from clips import chirps, error_line, invoke, write_clip
@@ -14,7 +17,7 @@ from pgc_export.cli import export
 from pgc_runtime import Classifier, Live
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.cli.main import main
-from tiny_models import LABELS, write_tiny_hf
+from tiny_models import LABELS, enliven, write_tiny_hf
 
 PICTURE = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
 FRAME = {"image": PICTURE, "audio": chirps(16_000), "sample_rate": 16_000}
@@ -70,7 +73,8 @@ def test_a_model_that_only_hears_runs_live_at_its_own_rate(bundle_of):
 
 def test_a_pair_is_its_two_models_and_either_works_alone(bundle_of, folder_of):
     Path("labels.txt").write_text("Fox\nCat\nDog\n")
-    invoke(export, "--checkpoint", folder_of("hf-whisper"), "--labels", "labels.txt", "-o", "ears")
+    given = ["--checkpoint", folder_of("hf-whisper"), "--labels", "labels.txt"]
+    assert "own names to other classes" in invoke(export, *given, "-o", "ears").stderr
     eyes = bundle_of("timm-resnet", "int8", "cpu")
     assert "audio in fp32" in paired("ears", eyes).stderr
     pair, seen, heard = (Classifier(x).predict(**FRAME) for x in ("pair", eyes, "ears"))
@@ -116,13 +120,15 @@ def test_a_wrong_backbone_is_told_which_is_right(folder_of, tiny_checkpoint, kin
         assert error_line(ended).endswith(f"use --backbone {right}")
 
 
-def test_models_that_are_no_single_label_classifiers(folder_of):
+def test_models_that_are_no_classifiers(folder_of):
     def refusal(checkpoint, *options):
         return error_line(invoke(export, "--checkpoint", checkpoint, *options))
 
-    write_tiny_hf("audioset", "ast", id2label={index: str(index) for index in range(527)})
-    assert "multi-label" in refusal("audioset")
-    assert refusal("audioset").endswith("pgc-train DATA --from audioset")
+    write_tiny_hf("ages", "vit", problem_type="regression")
+    assert refusal("ages").endswith("not classes; fit a head on it with pgc-train DATA --from ages")
+    for kind in ("hf-vit", "hf-ast"):
+        Path(shutil.copytree(folder_of(kind), kind), "preprocessor_config.json").unlink()
+        assert refusal(kind).startswith(f"Error: {kind} has no preprocessor_config.json")
     config = Path(shutil.copytree(folder_of("hf-vit"), "bare"), "config.json")
     config.write_text(config.read_text().replace("ViTForImageClassification", "ViTModel"))
     assert "has no classifier" in refusal("bare")
@@ -131,6 +137,23 @@ def test_models_that_are_no_single_label_classifiers(folder_of):
     assert refusal(folder_of("hf-vit") / "model.safetensors").endswith("--backbone hf")
     assert "absent.onnx: No such file" in refusal("absent.onnx")
     assert "no model is given" in error_line(invoke(export))
+
+
+def test_a_checkpoint_of_timms_training_script():
+    last, averaged = (enliven(timm.create_model("test_resnet", num_classes=3)) for _ in range(2))
+    flags = Namespace(img_size=48, mean=[0.4], std=[0.2], crop_pct=1.0, interpolation="bilinear")
+    stored = {"arch": "test_resnet", "state_dict": last.state_dict(), "args": flags}
+    wrapped = {f"module.{key}": x for key, x in averaged.state_dict().items()}
+    torch.save(stored | {"state_dict_ema": wrapped}, "model_best.pth.tar")
+    assert "Parity passed" in invoke(export, "--checkpoint", "model_best.pth.tar").stderr
+    pixels = (torch.tensor(PICTURE[:, 8:56]).permute(2, 0, 1) / 255 - 0.4) / 0.2
+    logits = Classifier("bundle").predict(PICTURE).source_logits
+    np.testing.assert_allclose(logits, averaged(pixels[None])[0].detach(), atol=1e-4)
+    torch.save(stored | {"arch": "my_own"}, "own.pth")
+    assert "holds a my_own, which timm" in error_line(invoke(export, "--checkpoint", "own.pth"))
+    torch.save(last.state_dict(), "bare.pth")
+    ended = invoke(export, "--backbone", "timm", "--checkpoint", "bare.pth")
+    assert "does not say which architecture" in error_line(ended)
 
 
 def test_int8_covers_convolutions_but_the_first(bundle_of):

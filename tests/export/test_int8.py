@@ -12,7 +12,13 @@ from pgc_export.graphs import constant, insert
 from pgc_export.int8 import LARGEST_FACTOR
 from pgc_export.int8.choice import quantised
 from pgc_export.int8.linear import cheapest_accurate_form
+from pgc_export.probes import read_samples
+from pgc_export.reference import reference_views
+from pgc_export.registry import load_backbone
+from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle
+from pgc_runtime.inference import parity
+from shared_data import shared_path
 from tiny_models import TINY, tiny_cav_mae, write_plain_checkpoint
 
 
@@ -70,3 +76,17 @@ def test_a_layer_that_ruins_one_input_is_the_only_one_to_go_back_to_fp32(seed):
         [x.inputs[0].name for x in y.graph if x.op_type == "MatMul"] for y in (first, second)
     ]
     assert in_fp32 == [[], [fragile]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k"])
+def test_an_export_without_samples_holds_on_photographs(tmp_path, name):
+    backbone = load_backbone("timm", f"timm/{name}", None)
+    export_bundle(backbone, tmp_path, "int8")
+    classifier = Classifier(tmp_path)
+    comparisons = [
+        parity.Comparison(reference_views(backbone, x), classifier.features(x.image), True)
+        for x in read_samples(shared_path("data/raw/photos"), backbone.network)
+    ]
+    figures = parity.measure(comparisons, backbone.heads)
+    parity.enforce(figures, {"fused": "int8"}, backbone.network, "")

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from clips import error_line, invoke
+from clips import chirps, error_line, invoke
 from pgc_export.cli import export
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle
@@ -30,6 +30,7 @@ SHAPES = {
     "other": (16, 3),
     "point": (3, 16, 1, 1),
     "one": (16, 1),
+    "taps": (16, 1, 40),
     "wide": (16 * 7 * 7, 3),
     "bias": (3,),
 }
@@ -100,9 +101,12 @@ def workspace(tmp_path, monkeypatch):
     Path("labels.txt").write_text("crane\ndog\ncrane\n")
 
 
-def write_model(given, nodes, opset, outputs="y", **saving):
+def write_model(given, nodes, opset, outputs="y", metadata=(), **saving):
     text = f'<ir_version: 8, opset_import: ["" : {opset}]> g ({given}) => ({outputs}) {{{nodes}}}'
     model, rng = onnx.parser.parse_model(text), np.random.default_rng(0)
+    onnx.helper.set_model_props(model, dict(metadata))
+    if "ai.onnx.ml" in nodes:
+        model.opset_import.add(domain="ai.onnx.ml", version=2)
     for name, shape in SHAPES.items():
         if any(name in node.input for node in model.graph.node):
             array = rng.normal(0, 0.2, shape).astype(np.float32)
@@ -178,13 +182,238 @@ def test_lower_precisions_cover_convolutions(form, target, precision):
 )
 def test_preprocessing_from_a_file(given, start, steps, prepare):
     write_model(given, start + GEMM, 17)
-    assert "give --preprocess a file" in error_line(exported())
+    Path("steps.json").write_text('{"scale": 0.001, "mean": [0, 0, 0]}')
+    assert "give --preprocess a file" in error_line(exported(preprocess="steps.json"))
     Path("steps.json").write_text(json.dumps(steps))
     assert "Parity passed" in exported(preprocess="steps.json").stderr
     logits = Classifier("bundle").predict(PICTURES[0]).source_logits
     np.testing.assert_allclose(
         logits, whole_graph(prepare(Image.fromarray(PICTURES[0]))), atol=1e-4
     )
+
+
+def floats(name, *values):
+    text = ", ".join(str(float(x)) for x in values)
+    return f"{name} = Constant <value = float[{len(values)}, 1, 1] {{{text}}}> ()"
+
+
+def squeezed(picture, white=255):
+    image = Image.fromarray(picture).resize((32, 32), Image.BILINEAR)
+    return np.asarray(image, np.float32).transpose(2, 0, 1) * np.float32(white / 255)
+
+
+def cropped(picture):
+    steps = [transforms.Resize(32), transforms.CenterCrop(32), transforms.ToTensor()]
+    return transforms.Compose(steps)(Image.fromarray(picture)).numpy()
+
+
+RAW = "float[N, 3, 32, 32] raw"
+MEAN, DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+NAMES = "{0: 'ant', 1: 'bee', 2: \"cat's\"}"
+ULTRALYTICS = {"author": "Ultralytics", "task": "classify", "imgsz": "[32, 32]", "names": NAMES}
+# By name: the graph's input, its first nodes, its metadata, and the input that it then expects.
+STATEMENTS = {
+    "Keras' Rescaling": (
+        "float[N, 32, 32, 3] raw",
+        floats("k", 1 / 255) + "s = Mul(raw, k) x = Transpose <perm = [0, 3, 1, 2]> (s)",
+        {},
+        lambda x: squeezed(x).transpose(1, 2, 0),
+    ),
+    "from -1 to 1": (
+        RAW,
+        floats("k", 127.5) + floats("u", 1) + "s = Div(raw, k) x = Sub(s, u)",
+        {},
+        squeezed,
+    ),
+    "Caffe's means": (
+        RAW,
+        floats("k", 104, 117, 123) + "x = Sub(raw, k)",
+        {},
+        lambda x: squeezed(x)[::-1],
+    ),
+    "Caffe's means after a swap": (
+        RAW,
+        floats("k", 104, 117, 123) + "o = Constant <value_ints = [2, 1, 0]> ()"
+        "s = Gather <axis = 1> (raw, o) x = Sub(s, k)",
+        {},
+        squeezed,
+    ),
+    "torchvision's Normalize": (
+        RAW,
+        floats("k", *MEAN.ravel())
+        + floats("d", *DEVIATION.ravel())
+        + "s = Sub(raw, k) x = Div(s, d)",
+        {},
+        lambda x: squeezed(x, 1),
+    ),
+    "bytes": (
+        "uint8[N, 3, 32, 32] raw",
+        "x = Cast <to = 1> (raw)",
+        {},
+        lambda x: np.uint8(squeezed(x)),
+    ),
+    "Ultralytics": ("float[N, 3, H, W] x", "", ULTRALYTICS, cropped),
+    "YOLOv5": (
+        NCHW,
+        "",
+        {"stride": "32", "names": NAMES},
+        lambda x: (cropped(x) - MEAN) / DEVIATION,
+    ),
+    "ONNX's metadata": (
+        NCHW,
+        "",
+        {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "Normalized_1_1"},
+        lambda x: squeezed(x, 2)[::-1] - 1,
+    ),
+    "Custom Vision": (
+        NCHW,
+        "",
+        {
+            "Image.NominalPixelRange": "Normalized_0_1",
+            "CustomVision.Preprocess.CropMethod": "FullImageShorterSide",
+            "CustomVision.Preprocess.NormalizeMean": "[0.0, 0.0, 0.0]",
+            "CustomVision.Preprocess.NormalizeStd": "[1.0, 1.0, 1.0]",
+        },
+        cropped,
+    ),
+}
+
+
+def assert_logits(prepare):
+    logits = Classifier("bundle").predict(PICTURES[0]).source_logits
+    np.testing.assert_allclose(logits, whole_graph(prepare(PICTURES[0])), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("kind", STATEMENTS)
+def test_the_file_is_the_authority_on_its_scaling(kind):
+    given, start, metadata, prepare = STATEMENTS[kind]
+    write_model(given, start + BODY + GEMM, 17, metadata=metadata)
+    assert "The model takes levels" in invoke(export, "--checkpoint", "model.onnx").stderr
+    assert_logits(prepare)
+    if "names" in metadata:
+        assert Bundle("bundle").manifest.labels == ["ant", "bee", "cat's"]
+    if kind != "YOLOv5":  # which has ImageNet's levels
+        assert "imagenet is not used" in exported().stderr
+        assert_logits(prepare)
+
+
+def test_only_a_written_scale_overrules_the_file(folder_of):
+    given, start, _, prepare = STATEMENTS["from -1 to 1"]
+    write_model(given, start + BODY + GEMM, 17)
+    for steps, white in (({"mean": 0.5, "std": 0.5}, 255), ({}, 255), ({"scale": 2 / 255}, 2)):
+        Path("steps.json").write_text(json.dumps(steps))
+        assert ("from 0 to 255" in exported(preprocess="steps.json").stderr) == bool(steps)
+        assert_logits(lambda x, white=white: prepare(x, white))
+    ended = exported(preprocess=folder_of("timm-resnet") / "config.json")
+    assert "takes levels from 0 to 255" in error_line(ended)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "x = Identity(raw)",
+        floats("k", 0.458, 0.448, 0.45)
+        + floats("b", 0.03, 0.088, 0.188)
+        + "s = Mul(raw, k) x = Sub(s, b)",
+        "x = Sqrt(raw)",
+        "k = ReduceMean(raw) x = Sub(raw, k)",
+    ],
+)
+def test_a_scaling_that_the_file_does_not_state_is_not_guessed(start):
+    write_model(RAW, start + BODY + GEMM, 17)
+    assert "does not say how" in error_line(invoke(export, "--checkpoint", "model.onnx"))
+
+
+def test_a_model_from_core_ml_with_its_scaler_and_its_names():
+    start = "x = ImageScaler <scale = 1.0, bias = [-104.0, -117.0, -123.0]> (raw)"
+    names = """p = Softmax(y) i = ArgMax <axis = 1> (p)
+        n = Constant <value = string[3] {"ant", "bee", "cat"}> ()
+        best = ai.onnx.ml.ArrayFeatureExtractor(n, i)"""
+    zipped = 'all = ai.onnx.ml.ZipMap <classlabels_strings = ["ant", "bee", "cat"]> (p)'
+    for nodes, outputs in (
+        (names, "string[N, 1] best"),
+        (names + zipped, "seq(map(string, float)) all"),
+    ):
+        write_model(RAW, start + BODY + GEMM + nodes, 7, outputs)
+        Path("labels.txt").write_text("cat\nant\nBee")
+        ended = invoke(export, "--checkpoint", "model.onnx", "--labels", "labels.txt")
+        assert "the model's own order is kept" in ended.stderr
+        assert Bundle("bundle").manifest.labels == ["ant", "Bee", "cat"]
+    write_model(RAW, start + BODY + GEMM, 7)
+    assert_logits(lambda x: squeezed(x)[::-1])
+
+
+def test_custom_visions_files_beside_the_model():
+    write_model(*FORMS["gemm"])
+    stated = {
+        "Image.NominalPixelRange": "NominalRange_0_255",
+        "CustomVision.Postprocess.Method": "ClassificationMultiLabel",
+    }
+    Path("metadata_properties.json").write_text(json.dumps(stated))
+    invoke(export, "--checkpoint", "model.onnx")
+    assert_logits(squeezed)
+    manifest = Bundle("bundle").manifest
+    assert (manifest.labels, manifest.multi_label) == (["crane", "dog", "crane"], True)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "options"),
+    [
+        ("p = Sigmoid(y)", "p", []),
+        ("p = Sigmoid(y)", "y, p", []),
+        ("p = Sigmoid(y) i = ArgMax <axis = 1> (p)", "i", []),
+        ("", "y", ["--multi-label"]),
+    ],
+)
+def test_scores_that_end_in_a_sigmoid_stay_apart(nodes, outputs, options):
+    write_model(NCHW, BODY + GEMM + nodes, 17, outputs)
+    assert "It is multi-label" in exported(*options).stderr
+    write_model(NCHW, BODY + GEMM + "p = Softmax(y)", 17, "y, p")
+    expected = torch.tensor(whole_graph(imagenet(PICTURES[0], (32, 32)))).sigmoid()
+    np.testing.assert_allclose(Classifier("bundle").step(PICTURES[0]).scores, expected, atol=1e-5)
+    assert "ends in a softmax" in error_line(exported("--multi-label"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "samples"),
+    [("N, T", "1", 40_000), ("1, 1, 4000", "", 4000), ("4000", "0, 1", 4000)],
+)
+def test_a_model_of_raw_sound(shape, axes, samples):
+    start = (
+        f"k = Constant <value_ints = [{axes}]> () w = Unsqueeze(x, k)"
+        if axes
+        else "w = Identity(x)"
+    )
+    nodes = "a = Conv <strides = [20]> (w, taps) r = Relu(a)"
+    nodes += "p = GlobalAveragePool(r) fused = Flatten(p)"
+    write_model(f"float[{shape}] x", start + nodes + GEMM, 17)
+    assert "sample_rate" in error_line(invoke(export, "--checkpoint", "model.onnx"))
+    Path("steps.json").write_text('{"sample_rate": 8000}')
+    assert "Parity passed" in exported(preprocess="steps.json").stderr
+    sound = chirps(16_000, 3)[:samples]
+    given = sound.reshape([1] * shape.count(",") + [-1])
+    [expected] = onnxruntime.InferenceSession("model.onnx").run(None, {"x": given})[0]
+    logits = Classifier("bundle").predict(audio=sound, sample_rate=8000).source_logits
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
+def test_one_answer_to_varied_samples_is_refused():
+    """The graph's first layer is so weak that only levels up to 255 move its answer."""
+    weaken = floats("k", 1 / 40) + "x = Mul(raw, k)"
+    write_model(RAW, weaken + BODY + GEMM, 17)
+    Path("labels.txt").write_text("ant\nbee\ncat")
+    Path("levels.json").write_text('{"scale": 1}')
+    Path("faint.json").write_text("{}")
+    for number, colour in enumerate(["red", "lime", "blue", "white", "black", "yellow"]):
+        for folder in (Path("flat"), Path("sorted", ["ant", "bee"][number % 2])):
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (40, 40), colour).save(folder / f"{number}.png")
+    for folder in ("flat", "sorted"):
+        ended = exported("--samples", folder, preprocess="faint.json")
+        assert f"to everything in {folder}; check --preprocess" in error_line(ended)
+        assert not Path("bundle").exists()
+    assert "Parity passed" in exported("--samples", "sorted", preprocess="levels.json").stderr
+    assert "Parity passed" in exported("--samples", "sorted/ant", preprocess="faint.json").stderr
 
 
 def test_int8_takes_the_first_layer_if_there_is_no_other():
@@ -209,6 +438,9 @@ def test_one_logit_is_two_classes_and_other_outputs_are_passed_over():
     exported()
     scores = dict(Classifier("bundle").predict(PICTURES[0]).source_top())
     assert scores["cracked"] == pytest.approx(whole_graph(imagenet(PICTURES[0], (32, 32)))[0], 1e-4)
+    Path("labels.txt").write_text("cracked\n")
+    exported()
+    assert Bundle("bundle").manifest.labels == ["nothing", "cracked"]
 
 
 @pytest.mark.parametrize(
@@ -261,5 +493,7 @@ def test_files_that_do_not_fit():
     assert "unknown field `stdev`" in error_line(exported(preprocess="steps.json"))
     Path("weights").unlink()
     assert "weights; put that beside it" in error_line(exported())
+    write_model(*FORMS["gemm"], metadata=ULTRALYTICS | {"task": "detect"})
+    assert "task detect" in error_line(exported())
     Path("model.onnx").write_bytes(Path("model.onnx").read_bytes()[:200])
     assert "not a whole ONNX model" in error_line(exported())

@@ -52,7 +52,6 @@ def test_labels_travel_in_a_file_that_still_loads_strictly(tmp_path):
         ({"norm.weight": torch.zeros(3)}, "wrong shape for norm.weight"),
         ({"norm.weight": torch.full((64,), torch.nan)}, "NaN"),
         ({"mlp_head.1.weight": None, "decoder_embed.weight": torch.zeros(1)}, "pre-training"),
-        ({"mlp_head.1.weight": torch.zeros(527, 64)}, "multi-label AudioSet"),
         ({"epoch": 3}, "not a state dict"),
     ],
 )

@@ -47,6 +47,10 @@ def adapt(
         )
     place = torch_device(device)
     stored = open_checkpoint(checkpoint, view_norms)
+    if stored.is_multi_label:
+        raise InputError(
+            f"{checkpoint} is multi-label, and AdaPGC needs one label a clip; use vggsound"
+        )
     filterbank, pixels = preprocessing(stored.model.size)
 
     def prepared(moment: Moment) -> tuple[Floats, Picture] | None:

@@ -14,7 +14,8 @@ from pgc_core import InputError
 from pgc_core.head import Head
 from pgc_export.graphs import Feed
 from pgc_runtime.bundle.manifest import Graph, Network
-from pgc_runtime.data.labels import Label, read_labels
+from pgc_runtime.data.labels import Label, label_key, read_labels
+from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.sensors.inputs import PICTURE, SOUND, Input
 from pgc_runtime.sensors.waveform import Waveform, padded
 
@@ -22,6 +23,7 @@ Preprocess = Callable[[NDArray[Any]], ArrayLike]  # a whole picture, or a window
 
 # For a model of one sensor: the names of its tensor and its graph, and its view in a pair.
 TOWERS = {PICTURE: ("pixels", "image_tower", "video"), SOUND: ("sound", "audio_tower", "audio")}
+WAVEFORM_SECONDS = 5  # for models that take any length
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Backbone:
     graphs_id: str | None = None  # of the graphs alone, if they serve any labels
     remark: str = ""  # what the user should know about the export
     example: Path | None = None  # a clip that comes with the model, to check it on and try it with
+    multi_label: bool = False  # whether each logit goes through a sigmoid of its own
 
     def with_fixed_shapes(self) -> "Backbone":
         fixed = {
@@ -104,7 +107,29 @@ def class_labels(
             f"{file or checkpoint} has {len(labels)} labels, but the model has {classes} "
             "classes; give --labels the list that it was trained with"
         )
+    if in_order_of(own, labels) != labels:
+        return labels, f"{file} gives the model's own names to other classes; check its order."
     return labels, ""
+
+
+def in_order_of(own: Sequence[Label] | None, labels: list[Label]) -> list[Label]:
+    """Labels that are not just the model's own names are left as they are."""
+    keys, wanted = ([label_key(x.name) for x in y] for y in (labels, own or []))
+    by_key = dict(zip(keys, labels, strict=True))
+    return (
+        [by_key[x] for x in wanted] if sorted(by_key) == sorted(keys) == sorted(wanted) else labels
+    )
+
+
+def labelled_head(
+    checkpoint: object, head: Head, file: Path | None, own: Sequence[Label] | None
+) -> tuple[Head, list[Label], str]:
+    """As `class_labels`, but one logit is the second of two classes, and may have one name."""
+    if len(head.bias) == 1:
+        head = Head(*(np.concatenate([np.zeros_like(x), x]) for x in (head.weight, head.bias)))
+        if len(named := read_labels(file) if file else own or []) == 1:
+            return head, [Label(NOTHING), *named], ""
+    return head, *class_labels(checkpoint, len(head.bias), file, own)
 
 
 def fingerprint(tensors: Mapping[str, Any], *settings: object) -> str:

@@ -51,7 +51,12 @@ def open_checkpoint(checkpoint: str, view_norms: str | None, any_head: bool = Fa
     return read(demo.CHECKPOINT if checkpoint == "demo" else Path(checkpoint))
 
 
-def load(checkpoint: str | None, labels: Path | None, view_norms: str | None = None) -> Backbone:
+def load(
+    checkpoint: str | None,
+    labels: Path | None,
+    view_norms: str | None = None,
+    multi_label: bool = False,
+) -> Backbone:
     stored = open_checkpoint(checkpoint or "demo", view_norms)
     model, size = stored.model, stored.model.size
     own = [Label(name) for name in stored.labels or []]
@@ -75,4 +80,5 @@ def load(checkpoint: str | None, labels: Path | None, view_norms: str | None = N
         weights_id=fingerprint(model.state_dict(), model.separate_norms),
         remark=remark,
         example=demo.VIDEO if checkpoint in (None, "demo") else None,
+        multi_label=multi_label or stored.is_multi_label,
     )

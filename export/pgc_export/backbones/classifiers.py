@@ -10,19 +10,20 @@ from torch import Tensor, nn
 
 from pgc_core import InputError
 from pgc_core.head import Head
-from pgc_export.backbones import Backbone, class_labels, fingerprint, one_view
+from pgc_export.backbones import Backbone, fingerprint, labelled_head, one_view
 from pgc_export.pretrained import Pretrained, no_classifier
-from pgc_export.registry import read_config
+from pgc_export.registry import is_multi_label, read_config
 from pgc_export.torch_graphs import TorchGraphs
 
 MOST_HEADS = 2  # a distilled model averages two
 
 
-def load_timm(checkpoint: str | None, labels: Path | None) -> Backbone:
+def load_timm(checkpoint: str | None, labels: Path | None, multi_label: bool = False) -> Backbone:
     from pgc_export.pretrained.timm_model import TimmModel
 
     checkpoint = _given(checkpoint, "timm/resnet18.a1_in1k")
-    return _declared("timm", TimmModel.open(checkpoint, classifier=True), checkpoint, labels)
+    model = TimmModel.open(checkpoint, classifier=True)
+    return _declared("timm", model, checkpoint, labels, multi_label)
 
 
 def load_hf(
@@ -31,17 +32,21 @@ def load_hf(
     audio_seconds: float | None = None,
     templates: Path | None = None,
     descriptions: Path | None = None,
+    multi_label: bool = False,
 ) -> Backbone:
     from pgc_export.backbones.zero_shot import load_clap
     from pgc_export.pretrained.hf_model import HfModel
 
     checkpoint = _given(checkpoint, "microsoft/resnet-50")
-    if read_config(checkpoint).get("model_type") == "clap":
+    config = read_config(checkpoint)
+    if config.get("model_type") == "clap":
+        if multi_label:
+            raise InputError("--multi-label is not for labels as text; leave it out")
         return load_clap(checkpoint, labels, templates, descriptions)
     if templates or descriptions:
         raise InputError("--templates and --descriptions are for labels as text; leave them out")
     model = HfModel.open(checkpoint, classifier=True, seconds=audio_seconds)
-    return _declared("hf", model, checkpoint, labels)
+    return _declared("hf", model, checkpoint, labels, multi_label or is_multi_label(config))
 
 
 def _given(checkpoint: str | None, example: str) -> str:
@@ -50,14 +55,17 @@ def _given(checkpoint: str | None, example: str) -> str:
     return checkpoint
 
 
-def _declared(name: str, model: Pretrained, checkpoint: str, labels: Path | None) -> Backbone:
+def _declared(
+    name: str, model: Pretrained, checkpoint: str, labels: Path | None, multi_label: bool
+) -> Backbone:
     body, head = _split(model, checkpoint)
-    names, remark = class_labels(checkpoint, len(head.bias), labels, model.labels)
+    multi_label &= len(head.bias) > 1
+    head, names, remark = labelled_head(checkpoint, head, labels, model.labels)
     if (recipe := model.preprocessor.recipe).varies:
         remark = f"It hears up to {recipe.summary}; --audio-seconds changes that. {remark}".strip()
     weights_id = fingerprint(model.state_dict())
-    source = TorchGraphs(body)
-    return one_view(name, source, model.preprocessor, head, names, weights_id, remark=remark)
+    parts = TorchGraphs(body), model.preprocessor, head, names, weights_id
+    return one_view(name, *parts, remark=remark, multi_label=multi_label)
 
 
 class _Body(nn.Module):

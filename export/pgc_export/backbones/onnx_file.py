@@ -8,33 +8,33 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from pgc_core import InputError
-from pgc_core.head import Head
 from pgc_export.backbones import (
     TOWERS,
     Backbone,
     Preprocessor,
     Style,
-    class_labels,
     fingerprint,
+    in_order_of,
+    labelled_head,
     one_view,
 )
 from pgc_export.graphs import Feed, constant, insert, runner, tidy
-from pgc_export.onnx_files.head import Ending, NoHeadError, find_ending
-from pgc_export.onnx_files.layout import Layout, declared_shape, layouts, picture_hints
+from pgc_export.onnx_files.head import Ending, NoHeadError, find_ending, logits_of
+from pgc_export.onnx_files.layout import Layout, declared_shape, layouts
 from pgc_export.onnx_files.preprocessing import read_preprocessing
-from pgc_export.onnx_files.simplifying import in_our_opset, simplified
+from pgc_export.onnx_files.reading import read_model
+from pgc_export.onnx_files.simplifying import simplified
+from pgc_export.onnx_files.statements import read_statement
 from pgc_export.probes import make_probes
 from pgc_export.reference import by_sensor
-from pgc_export.registry import read_config
+from pgc_models import AUDIOSET_CLASSES
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph, Network
-from pgc_runtime.data.labels import Label, read_labels
+from pgc_runtime.data.labels import read_labels
+from pgc_runtime.sensors.inputs import SOUND
 
 log = logging.getLogger(__name__)
-
-OLDEST_OPSET = 7  # that ONNX Runtime runs
 
 
 def load(
@@ -42,38 +42,38 @@ def load(
     labels: Path | None,
     preprocess: str | None = None,
     audio_seconds: float | None = None,
+    multi_label: bool = False,
 ) -> Backbone:
     if not checkpoint:
         raise InputError("no model is given; give --checkpoint your ONNX file")
-    path, own = Path(checkpoint), read_config(checkpoint).get("id2label") or {}
-    if path.is_dir():  # as Optimum writes one
-        settings = path / "preprocessor_config.json"
-        preprocess = preprocess or (str(settings) if settings.is_file() else None)
+    path = Path(checkpoint)
+    # Optimum and Custom Vision write model.onnx, with the rest beside it.
+    alone = not (path.is_dir() or path.name == "model.onnx")
+    if path.is_dir():
         path = min(path.glob("*.onnx"), key=lambda x: len(x.name), default=path / "model.onnx")
-    model = _read(path)
-    if not preprocess:
-        raise InputError(
-            f"{checkpoint} does not say how its input is prepared; give --preprocess imagenet, "
-            "or a JSON file as in docs/models.md"
-        )
-    [given] = model.graph.inputs
-    preprocessor = read_preprocessing(preprocess, *picture_hints(given), audio_seconds)
-    preprocessor = preprocessor.with_fixed_shape()
+    model, names = read_model(path)
+    [given], said = model.graph.inputs, read_statement(path, model, names, alone)
+    preprocessor = read_preprocessing(preprocess, given, said, audio_seconds).with_fixed_shape()
     tensors = _probe_tensors(preprocessor)
     layout = _layout(checkpoint, model, tensors)
     feeds: list[Feed] = [{str(given.name): layout(tensor)} for tensor in tensors]
-    ending = _ending(checkpoint, model, feeds, layout, len(read_labels(labels)) if labels else None)
-    head = ending.head
-    if len(head.bias) == 1:  # the logit of the second of two classes
-        head = Head(*(np.concatenate([np.zeros_like(x), x]) for x in (head.weight, head.bias)))
-    own_labels = [Label(str(own[key])) for key in sorted(own, key=int)]
-    names, remark = class_labels(checkpoint, len(head.bias), labels, own_labels)
-    if "Sigmoid" in ending.squashing and len(ending.head.bias) > 1:
-        remark = f"{checkpoint} scores each label alone; here a softmax picks one. {remark}".strip()
+    classes = len(read_labels(labels) if labels else said.labels)
+    ending = _ending(checkpoint, model, feeds, layout, classes)
+    head, named, remark = labelled_head(checkpoint, ending.head, labels, said.labels)
+    if (ordered := in_order_of(said.labels, named)) != named:
+        named, remark = ordered, f"{labels} has another order; the model's own order is kept."
+    if multi_label and "Softmax" in ending.activation:
+        raise InputError(
+            f"{checkpoint} ends in a softmax, which picks one label; leave out --multi-label"
+        )
+    is_audioset = preprocessor.recipe.sensor == SOUND and len(named) == AUDIOSET_CLASSES
+    multi_label |= said.multi_label or is_audioset
+    multi_label = ending.activation == "Sigmoid" if ending.activation else multi_label
     arrays = {name: x.const_value for name, x in model.graph.initializers.items() if x.const_value}
     weights_id = fingerprint(arrays, [node.op_type for node in model.graph])
-    source = OnnxFile(model, layout, ending, tensors)
-    return one_view("onnx", source, preprocessor, head, names, weights_id, remark=remark)
+    parts = OnnxFile(model, layout, ending, tensors), preprocessor, head, named, weights_id
+    multi_label &= len(ending.head.bias) > 1
+    return one_view("onnx", *parts, remark=remark, multi_label=multi_label)
 
 
 class OnnxFile:
@@ -111,9 +111,8 @@ class OnnxFile:
         old, new = graph.inputs.pop(), ir.val("pgc.input", ir.DataType.FLOAT, (batch, *shape))
         graph.inputs.append(new)
         given = self._layout.write(graph, new, shape)
-        old.replace_all_uses_with(
-            insert(graph, "Concat", [given] * copies, axis=0) if copies > 1 else given
-        )
+        copied = insert(graph, "Concat", [given] * copies, axis=0) if copies > 1 else given
+        self._layout.connect(copied, old)
         values[old.name] = given
         parts = [cut.write(graph, values[cut.name]) for cut in self._ending.cuts]
         features = insert(graph, "Concat", parts, axis=1) if parts[1:] else parts[0]
@@ -136,37 +135,6 @@ class OnnxFile:
         return False
 
 
-def _read(path: Path) -> ir.Model:
-    path.open("rb").close()  # raises, if it cannot be read at all
-    try:
-        model = ir.load(path, format="protobuf")
-        ir.external_data.load_to_model(model)
-        if model.opset_imports[""] < OLDEST_OPSET:
-            model = in_our_opset(model)
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{path} keeps its weights in {error.filename}; put that beside it"
-        ) from error
-    except Exception as error:  # protobuf and onnx each have their own
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{path} is not a whole ONNX model ({cause}); copy it again") from error
-    passes.InlinePass()(model)
-    passes.RemoveInitializersFromInputsPass()(model)
-    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    if not model.graph.outputs:
-        raise InputError(f"{path} has no output; export it again")
-    if len(model.graph.inputs) != 1:
-        names = ", ".join(str(x.name) for x in model.graph.inputs)
-        raise InputError(f"{path} has the inputs {names}; export it with one, the picture or sound")
-    for node in model.graph.all_nodes():  # they may be stale, or hold the batch's size
-        for value in node.outputs if node.graph is model.graph else []:
-            value.shape = None
-    model.graph.sort()
-    return tidy(model)
-
-
 def _probe_tensors(preprocessor: Preprocessor) -> list[Any]:
     sensor = preprocessor.recipe.sensor
     probes = make_probes(Network({TOWERS[sensor][0]: preprocessor.recipe}, [], []))
@@ -176,13 +144,11 @@ def _probe_tensors(preprocessor: Preprocessor) -> list[Any]:
 
 def _layout(checkpoint: str, model: ir.Model, tensors: Sequence[Any]) -> Layout:
     [given], shape, cause = model.graph.inputs, tensors[0].shape[1:], ""
-    if (
-        given.dtype
-        and given.dtype.is_integer()
-        and not -0.5 < tensors[0].min() < 2 < tensors[0].max() < 255.5
-    ):
+    are_bytes = np.min(tensors) > -0.5 and 2 < np.max(tensors) < 255.5
+    if given.dtype and given.dtype.is_integer() and not are_bytes:
         raise InputError(
-            f'{checkpoint} takes levels from 0 to 255; give --preprocess a file with {{"scale": 1}}'
+            f"{checkpoint} takes whole numbers; for pictures, give --preprocess a file with "
+            '{"scale": 1}, and for sound, export it with a float input'
         )
     for layout in layouts(given, shape):
         try:
@@ -200,16 +166,19 @@ def _layout(checkpoint: str, model: ir.Model, tensors: Sequence[Any]) -> Layout:
 
 
 def _ending(
-    checkpoint: str, model: ir.Model, feeds: list[Feed], layout: Layout, classes: int | None
+    checkpoint: str, model: ir.Model, feeds: list[Feed], layout: Layout, classes: int
 ) -> Ending:
-    """Of several outputs, take the one with a score for each label, or else the first."""
+    """Of several outputs, take the one with a score for each label, or else the first.
+
+    Those with an activation come first: the others may be their logits, or an embedding.
+    """
     endings, causes = [], []
-    for output in model.graph.outputs:
+    for output in sorted(model.graph.outputs, key=lambda x: not logits_of(x)[1]):
         try:
             endings.append(find_ending(model, output, feeds, layout.frames))
         except NoHeadError as error:
             causes.append(str(error))
-        if endings and classes in (None, max(len(endings[-1].head.bias), 2)):
+        if endings and classes in (0, found := len(endings[-1].head.bias), max(found, 2)):
             return endings[-1]
     if not endings:
         raise InputError(

@@ -30,6 +30,12 @@ from pgc_runtime.cli.terminal import note, plain_errors
 )
 @click.option("--labels", type=EXISTING_FILE, help="CSV with index,display_name, or a name a line.")
 @click.option(
+    "--multi-label",
+    is_flag=True,
+    default=None,
+    help="Score each label alone, where the model does not say that it was trained so.",
+)
+@click.option(
     "--pair",
     nargs=2,
     type=EXISTING,
@@ -57,6 +63,8 @@ def export(pair: tuple[Path, Path] | None, output: Path, **options: Any) -> None
 
     manifest, example = _paired(pair, output) if pair else _exported(output, **options)
     note(f"{len(manifest.labels)} labels, from {manifest.labels[0]!r} to {manifest.labels[-1]!r}")
+    if manifest.multi_label:
+        note("It is multi-label: each label has its own score, which is not calibrated.")
     note(describe(manifest.parity, manifest))
     yours = "YOUR_VIDEO" if manifest.network.sees else "YOUR_RECORDING"
     suggest(output, "pgc", "run", output, example or yours)

@@ -17,11 +17,14 @@ SHRINKING = 0.6  # of the squared error, from one version to the next
 
 
 def quantised(
-    model: ir.Model, feeds: Sequence[Feed], linear: Any = LinearLayers
+    model: ir.Model, feeds: Sequence[Feed], linear: Any = LinearLayers, is_real: bool = True
 ) -> Iterator[ir.Model]:
-    """Yield versions that leave more and more of the most sensitive layers in fp32."""
+    """Yield versions that leave more and more of the most sensitive layers in fp32.
+
+    Unless `is_real`, none of the feeds is a real picture or sound.
+    """
     for every in (False, True):  # layers that gain little are taken only if there are no others
-        kinds = linear(model, feeds, every), Convolutions(model, feeds, every)
+        kinds = linear(model, feeds, every), Convolutions(model, feeds, every, is_real)
         if work := kinds[0].work | kinds[1].work:
             break
     else:

@@ -19,13 +19,14 @@ from pgc_runtime.sensors.sound import Floats
 FEWEST_CHANNELS = 5  # a layer on the picture or the sound itself gains nothing, and loses most
 DEPTHWISE_FACTOR = 127  # its products are never added in 16 bits
 ROOM = 2  # over the number of inputs measured, is the share by which a range is widened
+GENERATED_ROOM = 2  # photographs excite a layer up to this many times more than generated scenes
 TINY = 1e-8
 
 
 class Convolutions:
     """`work` has the multiplications of each layer that can be quantised, by its node's name."""
 
-    def __init__(self, model: ir.Model, feeds: Sequence[Feed], every: bool) -> None:
+    def __init__(self, model: ir.Model, feeds: Sequence[Feed], every: bool, is_real: bool) -> None:
         self.work: dict[str, int] = {}
         self._ranges: dict[str, tuple[float, float]] = {}  # by value
         self._means: dict[str, Floats] = {}  # of each channel
@@ -42,7 +43,7 @@ class Convolutions:
                 means = planes.mean(axis=(0, 2)) / len(feeds)
                 self._means[name] = self._means.get(name, 0) + means
                 positions[name] = planes[:, 0].size
-        self._room = 1 + ROOM / len(feeds)
+        self._room = 1 + ROOM / len(feeds) if is_real else GENERATED_ROOM
         for node in nodes:
             self.work[node.name] = positions[_activated(node).name] * weights(node.inputs[1]).size
 

@@ -17,7 +17,8 @@ from pgc_export.graphs import Feed, constant, insert, runner
 
 PRODUCTS = {"Conv", "Gemm", "MatMul"}
 LAYOUTS = {"Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
-SQUASHING = {"ArgMax", "Log", "LogSoftmax", "Sigmoid", "Softmax", "TopK", "ZipMap"}
+ACTIVATIONS = {"LogSoftmax", "Sigmoid", "Softmax"}
+SQUASHING = {"ArgMax", "Log", "TopK", *ACTIVATIONS}
 LINEAR = {"Add", "BatchNormalization", "Div", "Mul", "Sub", "Sum", *LAYOUTS}
 LINEAR |= {"AveragePool", "GlobalAveragePool", "ReduceMean"}
 UNIT = 1024  # so large that the bias's rounding is lost in the weight's
@@ -62,7 +63,7 @@ class Ending:
     cuts: list[Cut]
     head: Head
     logits: str
-    squashing: set[str]  # the operators that follow the logits
+    activation: str  # the operator that turns the logits into scores, if the graph has one
 
     def features(self, tensors: Feed) -> NDArray[np.float32]:
         return np.hstack([cut.features(tensors[cut.name]) for cut in self.cuts])
@@ -70,8 +71,8 @@ class Ending:
 
 def find_ending(model: ir.Model, output: Any, feeds: list[Feed], frames: int) -> Ending:
     """Each feed holds one input `frames` times. The head is checked on all of them."""
-    flowing = _flowing(model.graph)
-    logits, squashing = _logits(output)
+    flowing = flowing_values(model.graph)
+    logits, activation = logits_of(output)
     tail, products = _tail(logits, flowing)
     taken = {node: next(x for x in node.inputs if x in flowing) for node in products}
     # Shapes that the graph computes for itself are fed to the tail as they were.
@@ -94,7 +95,7 @@ def find_ending(model: ir.Model, output: Any, feeds: list[Feed], frames: int) ->
         ir.convenience.extract(model.graph, ends, [logits]), ir_version=model.ir_version
     )
     head = _measured(runner(part, optimised=False), seen[0], list(cuts.values()), classes)
-    ending = Ending(list(cuts.values()), head, logits.name, squashing)
+    ending = Ending(list(cuts.values()), head, logits.name, activation)
     for tensors in seen:
         expected = tensors[logits.name].reshape(frames, -1)[:1]
         allowed = 1e3 * np.finfo(np.float32).eps + 10 * np.finfo(expected.dtype).eps
@@ -104,7 +105,7 @@ def find_ending(model: ir.Model, output: Any, feeds: list[Feed], frames: int) ->
     return ending
 
 
-def _flowing(graph: Any) -> set[Any]:
+def flowing_values(graph: Any) -> set[Any]:
     """Return the values that depend on what the input holds, and not just on its shape."""
     flowing = set(graph.inputs)
     for node in graph:
@@ -114,14 +115,15 @@ def _flowing(graph: Any) -> set[Any]:
     return flowing
 
 
-def _logits(output: Any) -> tuple[Any, set[str]]:
-    logits, value, squashing = output, output, set()
+def logits_of(output: Any) -> tuple[Any, str]:
+    """Return the logits behind an output, and the activation that they go through, if any."""
+    logits, value, activation = output, output, ""
     while (node := value.producer()) and node.op_type in LAYOUTS | SQUASHING:
         value = node.inputs[0]
         if node.op_type in SQUASHING:
             logits = value
-            squashing.add(node.op_type)
-    return logits, squashing
+            activation = node.op_type if node.op_type in ACTIVATIONS else activation
+    return logits, activation
 
 
 def _tail(logits: Any, flowing: set[Any]) -> tuple[list[Any], list[Any]]:

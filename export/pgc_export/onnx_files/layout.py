@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from pgc_export.graphs import constant, insert
 
+MOVES = {"Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose"}
+MOVES |= {"Squeeze", "Unsqueeze"}
+TAKE_ANY_TYPE = {"Cast", "Shape"}
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -20,7 +24,7 @@ class Layout:
     frames: int  # that the graph must be given
 
     def __call__(self, tensor: NDArray[Any]) -> NDArray[Any]:
-        arranged = tensor.transpose(self.order).reshape(len(tensor), *self.shape)
+        arranged = tensor.transpose(self.order).reshape(-1, *self.shape)
         arranged = arranged.round() if self.dtype.is_integer() else arranged
         return arranged.astype(self.dtype.numpy(), order="C").repeat(self.frames, axis=0)
 
@@ -32,31 +36,56 @@ class Layout:
             tensor = insert(
                 graph, "Reshape", [tensor, constant(graph, np.array([-1, *self.shape]))]
             )
-        if self.dtype.is_integer():  # Cast rounds down, and older opsets have no Round
+        if self.dtype.is_integer():  # older opsets have no Round
             tensor = insert(graph, "Add", [tensor, constant(graph, np.array(0.5, np.float32))])
-        if self.dtype != ir.DataType.FLOAT:
-            tensor = insert(graph, "Cast", [tensor], to=int(self.dtype))
+            tensor = insert(graph, "Floor", [tensor])
         return tensor
+
+    def connect(self, floats: Any, old: Any) -> None:
+        """Put what `write` gave in the place of the graph's input.
+
+        TensorRT has bytes only at a graph's edges, so floats go on as far as the graph's own cast.
+        """
+        graph, waiting = floats.graph, [old]
+        uses = []
+        while waiting:
+            for node, index in waiting.pop().uses():
+                uses.append(node)
+                is_moved = node.op_type in MOVES and (index == 0 or node.op_type == "Concat")
+                waiting += node.outputs if is_moved else []
+        if self.dtype.is_integer() and {x.op_type for x in uses} <= MOVES | TAKE_ANY_TYPE:
+            for value in (x for node in uses if node.op_type in MOVES for x in node.outputs):
+                value.type = None
+        elif self.dtype != ir.DataType.FLOAT:
+            floats = insert(graph, "Cast", [floats], to=int(self.dtype))
+        old.replace_all_uses_with(floats)
 
 
 def declared_shape(value: Any) -> list[int | None]:
     return [x if isinstance(x, int) and x > 0 else None for x in value.shape or []]
 
 
+def colour_axis(value: Any) -> int | None:
+    """Of an input with a batch axis; a picture of three axes is grey, and has none."""
+    declared = declared_shape(value)
+    if len(declared) != 4:
+        return None
+    return 3 if declared[1] not in (1, 3) and declared[3] in (1, 3) else 1
+
+
 def picture_hints(value: Any) -> tuple[int, tuple[int, int] | None]:
     """Return the colours and the size that a graph's input suggests."""
-    axes, colours = declared_shape(value)[1:], 3
-    if len(axes) == 3:
-        place = -1 if axes[0] not in (1, 3) and axes[-1] in (1, 3) else 0
-        colours = axes.pop(place) or 3
-    elif len(axes) == 2:
-        colours = 1
-    return colours, (axes[0], axes[1]) if len(axes) == 2 and axes[0] and axes[1] else None
+    declared, axis = declared_shape(value), colour_axis(value)
+    colours = (declared.pop(axis) or 3) if axis else 1 if len(declared) == 3 else 3
+    height, width = declared[1:] if len(declared) == 3 else (None, None)
+    return colours, (height, width) if height and width else None
 
 
 def layouts(value: Any, shape: Sequence[int]) -> Iterator[Layout]:
     """Yield each way in which a tensor fits an input: channels first or last, or flattened."""
     declared, axes = declared_shape(value), tuple(range(1, len(shape) + 1))
+    if len(declared) == len(shape) == 1:  # samples, with no batch axis
+        yield Layout((0, 1), (), value.dtype, 1)
     for order in dict.fromkeys([axes, axes[1:] + axes[:1]]):
         sizes = tuple(shape[axis - 1] for axis in order)
         squeezed = tuple(x for x in sizes if x != 1)

@@ -1,6 +1,7 @@
 """Bring any exporter's graph to the form that int8 and fp16 expect."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -8,20 +9,18 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from pgc_core import InputError
-from pgc_export.graphs import OPSET, is_too_large, tidy
+from pgc_export.graphs import NEWEST_OPSET, OPSET, is_too_large, tidy
 from pgc_runtime.extras import require
 
 
-def in_our_opset(model: ir.Model) -> ir.Model:
-    """A newer opset is left as it is."""
-    if (opset := model.opset_imports[""]) >= OPSET:
-        return model
+def in_opset(model: ir.Model, wanted: int) -> ir.Model:
+    opset = model.opset_imports[""]
     try:
-        return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
+        return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), wanted))
     except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
         cause = " ".join(str(error).split())[-200:]
         raise InputError(
-            f"the graph cannot be brought from opset {opset} to {OPSET} ({cause}); "
+            f"the graph cannot be brought from opset {opset} to {wanted} ({cause}); "
             f"export it again in opset {OPSET}"
         ) from error
 
@@ -37,7 +36,12 @@ def simplified(model: ir.Model) -> ir.Model:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    given = ir.to_proto(tidy(in_our_opset(model))).SerializeToString()
+    if model.opset_imports[""] < OPSET:
+        model = in_opset(model, OPSET)
+    elif model.opset_imports[""] > NEWEST_OPSET:
+        with suppress(InputError):  # it has a newer operator, which only some targets refuse
+            model = in_opset(model, NEWEST_OPSET)
+    given = ir.to_proto(tidy(model)).SerializeToString()
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "graph.onnx"))
         onnxruntime.InferenceSession(

@@ -108,7 +108,7 @@ def open_encoder(checkpoint: str, seconds: float | None = None) -> Encoder:
     `seconds` is the window of a model that hears, and means nothing to one that sees.
     """
     kind = recognise(checkpoint)
-    if Path(checkpoint).is_file():
+    if Path(checkpoint).is_file() and kind != "timm":
         raise InputError(f"{checkpoint} is a file; give a model's name, or its folder")
     if kind == "timm":
         from pgc_export.pretrained.timm_model import TimmModel

@@ -12,7 +12,6 @@ from torch.nn.utils import parametrize
 from pgc_core import InputError
 from pgc_export.pretrained import Pretrained, loading, no_classifier
 from pgc_export.pretrained.hf_processors import described_processor, hf_preprocessor, open_processor
-from pgc_models.checkpoint import AUDIOSET_CLASSES
 from pgc_models.zero_shot import clap_inputs, prepare_clap, quieten
 from pgc_runtime.data.labels import Label
 
@@ -107,14 +106,12 @@ class HfModel(Pretrained):
 
 
 def _classifier_loader(checkpoint: str, config: Any) -> Any:
-    is_audioset = config.num_labels == AUDIOSET_CLASSES and not config.problem_type
-    if is_audioset or config.problem_type == "multi_label_classification":
-        raise no_classifier(checkpoint, "is multi-label, and calibration needs one label a frame")
     stored = [name for name in config.architectures or [] if "Classification" in name]
     if config.architectures and not stored:
         raise no_classifier(checkpoint)
-    if config.num_labels < 2:
-        raise no_classifier(checkpoint, "has fewer than two classes")
+    # transformers trains one output as a regression, unless it is told otherwise.
+    if (config.problem_type or "regression" * (config.num_labels < 2)) == "regression":
+        raise no_classifier(checkpoint, "gives quantities, and not classes")
     if type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         return transformers.AutoModelForImageClassification
     if type(config) in transformers.MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING:

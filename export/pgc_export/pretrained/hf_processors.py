@@ -12,31 +12,37 @@ import transformers
 from PIL import Image
 
 from pgc_core import InputError
-from pgc_export.backbones import Preprocessor
+from pgc_export.backbones import WAVEFORM_SECONDS, Preprocessor
+from pgc_export.registry import PROCESSOR_FILE
 from pgc_runtime.sensors.picture import Pixels
 from pgc_runtime.sensors.sound import Filterbank
 from pgc_runtime.sensors.spectrogram import Spectrogram
 from pgc_runtime.sensors.waveform import Padding, Waveform
 
-WAVEFORM_SECONDS = 5  # for models that take any length
 CONVNEXT_SQUEEZES_FROM = 384
 CLAP_PADDINGS: dict[str, Padding] = {"repeat": "repeat", "repeatpad": "whole repeats"}
 
 
 def open_processor(checkpoint: str, sees: bool) -> Any:
-    if sees:
-        auto = transformers.AutoImageProcessor
-        return auto.from_pretrained(checkpoint, backend="pil", trust_remote_code=False)
+    auto = transformers.AutoImageProcessor if sees else transformers.AutoFeatureExtractor
+    options: dict[str, Any] = {"backend": "pil"} if sees else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that Kaldi's lowest bands are empty, as they always are
-        auto_for_sound = transformers.AutoFeatureExtractor
-        return auto_for_sound.from_pretrained(checkpoint, trust_remote_code=False)
+        try:
+            return auto.from_pretrained(checkpoint, trust_remote_code=False, **options)
+        except OSError as error:
+            if PROCESSOR_FILE not in str(error) or Path(checkpoint, PROCESSOR_FILE).exists():
+                raise
+            raise InputError(
+                f"{checkpoint} has no {PROCESSOR_FILE}, which says how its input is prepared; "
+                "copy that of the model that it was trained from"
+            ) from error
 
 
 def described_processor(settings: Mapping[str, Any]) -> Any:
     """Take the contents of a preprocessor_config.json."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "preprocessor_config.json").write_text(json.dumps(settings))
+        Path(folder, PROCESSOR_FILE).write_text(json.dumps(settings))
         return open_processor(folder, sees="sampling_rate" not in settings)
 
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 from PIL import Image
-from timm.data.config import resolve_model_data_config
+from timm.data.config import resolve_data_config, resolve_model_data_config
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from timm.data.transforms_factory import create_transform
 from torch import Tensor
@@ -17,6 +18,7 @@ from pgc_core import InputError
 from pgc_export.backbones import Preprocessor
 from pgc_export.pretrained import Pretrained, loading, no_classifier
 from pgc_export.registry import read_config
+from pgc_models.weights import WRAPPERS, CheckpointError, load_plain_data
 from pgc_runtime.data.labels import Label
 from pgc_runtime.sensors.picture import Pixels
 
@@ -41,18 +43,17 @@ class TimmModel(Pretrained):
     @classmethod
     def open(cls, checkpoint: str, classifier: bool) -> "TimmModel":
         path, source = Path(checkpoint), "hf-hub:" * ("/" in checkpoint and ":" not in checkpoint)
-        if path.is_file():
-            raise InputError(
-                f"{checkpoint} does not say which architecture it is; give a folder that "
-                "timm.models._hub.save_for_hf wrote, with its config.json"
-            )
         logging.getLogger("timm").setLevel(logging.ERROR)
         with loading(checkpoint, "timm"):
-            name = f"local-dir:{path}" if path.is_dir() else source + checkpoint
-            model = timm.create_model(name, pretrained=True)
+            if path.is_file():
+                model, arguments = _from_training(path)
+            else:
+                name = f"local-dir:{path}" if path.is_dir() else source + checkpoint
+                model = timm.create_model(name, pretrained=True)
+                arguments = read_config(checkpoint.rpartition(":")[2]).get("model_args") or {}
         if classifier and not model.num_classes:
             raise no_classifier(checkpoint)
-        return cls(model, read_config(checkpoint.rpartition(":")[2]).get("model_args") or {})
+        return cls(model, arguments)
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "TimmModel":
@@ -65,6 +66,44 @@ class TimmModel(Pretrained):
 
     def pooled(self, inputs: Tensor) -> Tensor:
         return self.model.forward_head(self.model.forward_features(inputs), pre_logits=True)
+
+
+def _from_training(path: Path) -> tuple[Any, dict[str, Any]]:
+    """Return the model in a checkpoint of timm's train.py, and the arguments that build it.
+
+    Averaged weights come first, as they are the ones that training scored.
+    """
+    try:
+        stored = load_plain_data(path)
+    except CheckpointError as error:
+        raise InputError(str(error)) from error
+    if not (isinstance(stored, dict) and stored.keys() >= {"arch", "state_dict"}):
+        raise InputError(
+            f"{path} does not say which architecture it is; give a checkpoint of timm's train.py, "
+            "or a folder that timm.models._hub.save_for_hf wrote"
+        )
+    name = str(stored["arch"]).rpartition("/")[2]  # it may be a name on the hub
+    if not timm.is_model(name):
+        raise InputError(
+            f"{path} holds a {name}, which timm {timm.__version__} does not have; "
+            "export it to ONNX, and give that"
+        )
+    tensors = stored.get("state_dict_ema") or stored["state_dict"]
+    state = {WRAPPERS.sub("", key): tensor for key, tensor in tensors.items()}
+    flags: Any = getattr(stored.get("args"), "__dict__", stored.get("args") or {})
+    colours = flags.get("in_chans") or (flags.get("input_size") or [3])[0]
+    given = {"in_chans": colours, "global_pool": flags.get("gp"), "bn_eps": flags.get("bn_eps")}
+    arguments = {x: y for x, y in given.items() if y is not None} | (
+        flags.get("model_kwargs") or {}
+    )
+    usual: Any = timm.get_pretrained_cfg(name)
+    layer = np.ravel(usual.classifier)[0]  # a distilled model has two
+    classes = len(state.get(f"{layer}.weight", ()))
+    sized: dict[str, Any] = arguments | {"num_classes": classes}
+    model = timm.create_model(name, **sized)
+    model.load_state_dict(state)
+    model.pretrained_cfg = model.pretrained_cfg | resolve_data_config(flags, model=model)
+    return model, arguments
 
 
 def timm_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:

@@ -24,7 +24,7 @@ class Precision:
     """`lower` takes an fp32 graph and inputs for it, and yields ever more careful versions."""
 
     kernels: str  # see Style
-    lower: Callable[[Any, Sequence[Any]], Iterator[Any]] = unchanged
+    lower: Callable[..., Iterator[Any]] = unchanged
     samples: int = 0  # the most that it measures, besides the probes
 
 
@@ -33,6 +33,9 @@ class Target:
     batched: bool  # whether its engines run batches, in buffers of fixed shapes
     precisions: Mapping[str, Precision]
     engine: Callable[[Mapping[str, Path], str], Any] = on_the_cpu  # that parity is checked on
+    check: Callable[[Any], None] = lambda _: (
+        None
+    )  # refuses an fp32 graph that the engine cannot read
 
 
 def target_named(name: str) -> Target:
