@@ -125,6 +125,8 @@ def test_a_brokers_certificate_is_named_and_can_be_trusted(tmp_path, caplog):
             Connection(addresses.Broker.at(broker.url), "", own.fingerprint)
         ) as connection:
             connection.deliver("site/events", "a" * 300_000)
+        with pytest.raises(InputError, match="mqtts://"):
+            Connection(addresses.Broker.at("mqtt://127.0.0.1"), "", own.fingerprint)
         wait_for(lambda: len(messages) == 2)
         assert messages == [("site/events", "a" * 300_000), ("site/availability", "offline")]
 

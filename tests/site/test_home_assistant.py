@@ -124,6 +124,12 @@ def test_two_boxes_that_both_had_a_name_settle_on_the_first(tmp_path):
         first, second = box("a"), box("b")
         wait_for(lambda: not held(second))
         assert held(first) == {"hall"}
+        # Both stop at once, so each has yet to hear of the other's end.
+        for claims in (first, second):
+            claims._connection.retain(claims.flag, "offline")
+        with broker.subscribed() as messages:
+            stack.close()
+            wait_for(lambda: dict(messages)["site/availability"] == "offline")
 
 
 def test_ids_from_before_claims_stay_and_all_goes_without_discovery(site_file, film, tmp_path):

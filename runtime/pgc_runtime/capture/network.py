@@ -20,6 +20,7 @@ LONGEST_SEGMENT = 20.0  # seconds; a read of HLS lasts until the next segment ha
 # The protocol inside each that has TLS, and the usual port.
 INSIDE_TLS = {"rtsps": ("rtsp", 322), "https": ("http", 443), "rtmps": ("rtmp", 443)}
 VERIFIES_SEGMENTS = int(av.__version__.partition(".")[0]) >= 19
+NO_SEGMENTS = "its segments cannot be read; over HTTPS, a playlist must name them by relative URLs"
 # How servers turn down a transport, other than by the status that is meant for it.
 REFUSALS = (
     av.InvalidDataError,
@@ -54,7 +55,8 @@ def opened(url: Url, trust: Trust, refusals: int) -> Iterator[InputContainer]:
         try:
             container = _open(inner, refusals, options)
         except av.FFmpegError as error:
-            raise tunnel.failure or error from None
+            is_playlist = isinstance(error, av.InvalidDataError) and parts.path.endswith(".m3u8")
+            raise tunnel.failure or (DeviceError(NO_SEGMENTS) if is_playlist else error) from None
         with container:
             yield container
 

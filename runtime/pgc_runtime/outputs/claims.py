@@ -45,6 +45,7 @@ class Claims:
         self._messages: deque[Any] = deque()
         for topics in (f"{folder}/#", connection.availability):
             connection.subscribe(topics, self._messages.append)
+        connection.is_shared = self._is_shared
 
     def listen(self) -> None:
         """Take in what the broker has said since the last call."""
@@ -60,10 +61,8 @@ class Claims:
                     connection.stay_online(message)
             else:
                 self._note(flag, payload, is_news=not message.retain)
-        others = (self._online & self._claims.keys()) - {self.flag}
-        connection.is_shared = bool(others)
         # A last will does not say whose it is. Each box that still runs puts its flag back.
-        for flag in others if has_one_ended else ():
+        for flag in self._others() if has_one_ended else ():
             connection.send(flag, "offline", retain=True)
 
     def settle(self, nodes: Sequence[str], is_taken: Callable[[str], bool]) -> set[str]:
@@ -94,6 +93,14 @@ class Claims:
         if self._claims.pop(self.flag, None):
             self._connection.retain(f"{self.flag}/claim", "")
             self._connection.retain(self.flag, "")
+
+    def _others(self) -> set[str]:
+        """Return the flags of the other boxes that run."""
+        return (self._online & self._claims.keys()) - {self.flag}
+
+    def _is_shared(self) -> bool:
+        self.listen()
+        return bool(self._others())
 
     def _is_rival(self, flag: str) -> bool:
         is_earlier_run = self.own.machine and self._claims[flag].machine == self.own.machine

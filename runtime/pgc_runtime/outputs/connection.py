@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from pgc_core import InputError
 from pgc_runtime.capture.source import cause_of
 from pgc_runtime.capture.tls import Trust, Tunnel
 from pgc_runtime.config.addresses import Broker
@@ -36,7 +37,7 @@ class Connection:
         self.broker, self.availability = broker, f"{broker.topic}/availability"
         self.retained: dict[str, str] = {}
         self.dropped = 0
-        self.is_shared = False  # whether another run is known to need `availability` after ours
+        self.is_shared = lambda: False  # whether another run still needs `availability`
         self._receivers: dict[str, list[Callable[[Any], None]]] = {}
         self._receipts: deque[Any] = deque()  # of what must arrive
         self._lock, self._state, self._closed = threading.Lock(), "", threading.Event()
@@ -55,6 +56,8 @@ class Connection:
         if broker.url.scheme == "mqtts":
             self._tunnel = Tunnel(broker.host, broker.port, trust)
             client.connect_async("127.0.0.1", self._tunnel.port, KEEPALIVE)
+        elif certificate:
+            raise InputError("a certificate is for a broker with TLS; begin its URL with mqtts://")
         else:
             client.connect_async(broker.host, broker.port, KEEPALIVE)
         self._woken, self._waker = socket.socketpair()
@@ -135,14 +138,19 @@ class Connection:
         self.retained[self.availability] = "offline"
         self._closed.set()
         if was_connected := self._client.is_connected():
-            last_word = "online" if self.is_shared else "offline"
-            farewell = self._client.publish(self.availability, last_word, qos=1, retain=True)
-            farewell.rc = 0
-            _wait(farewell, deadline)
+            if self.is_shared():  # by this receipt, we have heard if the other has ended too
+                self._say_last("online", deadline)
+            if not self.is_shared():
+                self._say_last("offline", deadline)
         self._client.disconnect()
         self._thread.join(max(deadline - time.monotonic(), 0) * was_connected)
         if unsent:
             log.warning(f"{unsent} event(s) never reached the broker {self.broker.name}")
+
+    def _say_last(self, state: str, deadline: float) -> None:
+        farewell = self._client.publish(self.availability, state, qos=1, retain=True)
+        farewell.rc = 0
+        _wait(farewell, deadline)
 
     def _start(self) -> None:
         if not self._thread.ident:
