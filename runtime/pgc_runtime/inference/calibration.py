@@ -105,8 +105,12 @@ class Calibration:
         labels: Sequence[str],
         sources: Sequence[str],
         is_subject: bool = False,
+        as_one: bool = False,
     ) -> None:
-        """Take (n, width) features. A label in another case or spacing is not a new one."""
+        """Take (n, width) features: n examples, or `as_one`, with one label and source.
+
+        A label in another case or spacing is not a new one.
+        """
         if self._multi_label:
             raise InputError(
                 f"{UNCALIBRATED} and it cannot be taught; "
@@ -120,7 +124,8 @@ class Calibration:
                 raise InputError(f"the label is {label!r}; give it as text")
             tidy = " ".join(label.split())
             names.append(label if label in exact else loose.setdefault(label_key(label), tidy))
-        self.calibrator.teach(features, names, sources, is_subject)
+        rows = len(next(iter(features.values()))) if as_one else 1
+        self.calibrator.teach(features, names * rows, [*sources] * rows, is_subject, as_one)
 
     def cut(self) -> None:
         self.calibrator.cut()

@@ -19,6 +19,7 @@ from pgc_runtime.inference.frame import Encoding, Frame, Reading
 from pgc_runtime.inference.frame import NoViewError as NoViewError
 from pgc_runtime.inference.model import Model, Session
 from pgc_runtime.inference.result import Box, Result
+from pgc_runtime.inference.sound_examples import at_every_place
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import Finder, picture_view
 from pgc_runtime.inference.subjects.scores import subject_labels
@@ -197,8 +198,19 @@ class Classifier:
                 features = self._subjects().example(watched, whole, box)
             else:
                 features = self.features(image, audio, sample_rate, color)
-            self.calibration.teach(features, [label], [source], is_subject)
+                features = self.example_rows(features, audio, sample_rate)
+            self.calibration.teach(features, [label], [source], is_subject, as_one=True)
         return self.examples[-1]
+
+    def example_rows(
+        self, features: dict[str, Floats], audio: ArrayLike | None, sample_rate: float | None
+    ) -> dict[str, Floats]:
+        """Add to a frame's features those of its sound at other places in the window."""
+        recipe, frame = self.network.sound, Frame(None, audio, sample_rate)
+        if recipe is None or (given := recipe.given(frame)) is None:
+            return features
+        sound, rate = recipe.read(given, frame, exact=True).shown, recipe.sample_rate
+        return at_every_place(features, sound, recipe, lambda x: self.features(None, x, rate))
 
     def forget(self, numbers: Sequence[int]) -> None:
         """Remove the examples with these numbers, and any label that only they named."""

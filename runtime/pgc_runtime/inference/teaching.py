@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +18,8 @@ from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import stored_calibrator, usual_watch
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.inference.files import fit_for, fitted
-from pgc_runtime.inference.frame import NoViewError
+from pgc_runtime.inference.frame import Frame, NoViewError
+from pgc_runtime.inference.sound_examples import PLACES
 from pgc_runtime.inference.subjects import Crop, moving_crops
 from pgc_runtime.inference.subjects.boxes import WHOLE, area
 from pgc_runtime.inference.subjects.finder import picture_view
@@ -34,6 +36,7 @@ from pgc_runtime.sensors.sound import Floats
 log = logging.getLogger(__name__)
 
 CHECKSUM_DIGITS = 12
+MOST_MOVED = 200  # clips whose sounds are each taught at every place in the window
 
 
 def example_clips(data: Sequence[Path], label: str | None) -> list[Clip]:
@@ -82,7 +85,8 @@ def change_examples(
     }
     if removed | replaced:
         classifier.forget(sorted(removed | replaced))
-    teach = _teach_subjects if is_subject else _teach_scene
+    moves_sounds = classifier.network.sound and len(found) <= MOST_MOVED
+    teach = _teach_subjects if is_subject else _teach_each if moves_sounds else _teach_together
     teach(classifier, progress(found.values(), "Reading examples"))
     manifest = classifier.bundle.manifest
     if usual_watch(manifest, before) == "subjects" != usual_watch(manifest, classifier.examples):
@@ -117,7 +121,13 @@ def crops_in(paths: Sequence[Path], region: Region, hop: float = STEP) -> Iterat
     return (x for x in crops if int(x.time / hop * every) % every == every // 2)
 
 
-def _teach_scene(classifier: Classifier, clips: Iterable[tuple[Clip, str]]) -> None:
+def _teach_each(classifier: Classifier, clips: Iterable[tuple[Clip, str]]) -> None:
+    for clip, source in clips:
+        with _moment(classifier, clip) as frame:
+            classifier.teach(clip.label, *frame, source=source)
+
+
+def _teach_together(classifier: Classifier, clips: Iterable[tuple[Clip, str]]) -> None:
     examples = [(_features(classifier, clip), clip.label, source) for clip, source in clips]
     examples.sort(key=lambda example: list(example[0]))
     for views, group in groupby(examples, key=lambda example: list(example[0])):
@@ -156,11 +166,22 @@ def _subject(clip: Clip, region: Region) -> tuple[Picture, Sequence[float]]:
 
 
 def _features(classifier: Classifier, clip: Clip) -> dict[str, Floats]:
+    with _moment(classifier, clip) as frame:
+        return classifier.features(*frame)
+
+
+@contextmanager
+def _moment(classifier: Classifier, clip: Clip) -> Iterator[Frame]:
+    """Give a clip's middle, or its loudest window if there is only sound."""
     window, rate = classifier.network.window_samples, classifier.network.sample_rate
     [moment] = read_clip(clip.paths, window, None, rate, fit_for(classifier))
+    sound = moment.audio
+    if window and moment.image is None:
+        moments = read_clip(clip.paths, window, window / rate / PLACES, rate, None)
+        sound = max((x.audio for x in moments if x.audio is not None), key=np.var)
     try:
         with fitted(classifier):
-            return classifier.features(moment.image, moment.audio, rate)
+            yield Frame(moment.image, sound, rate)
     except NoViewError as error:
         raise NoViewError(f"{clip.paths[0]}: {error}") from error
 
