@@ -46,7 +46,6 @@ def nothing_remembered(monkeypatch):
         "http://host/videostream.cgi?loginuse=admin&loginpas=hunter2",
         "http://host:81/v?u=me@mail.example&p=a b&hunter2",
         "http://host:81/v?p=a@hunter2",
-        "http://me:pw@host/v?p=a@hunter2.com/x",
         "http://host/v?hunter2",
         "http://host/v#hunter2",
         "rtsp://host/v;pin=hunter2",
@@ -127,6 +126,17 @@ def test_telemetry_is_turned_off_in_a_library_that_was_imported_first(monkeypatc
     assert calls
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_part_of_any_password_is_shown_from_a_login_or_a_query(seed):
+    rng = np.random.default_rng(seed)
+    forms = ["{}/v?u=me&p={}", "{}?p={}&a=1", "me:{1}@{0}/v", "me:{1}@{0}/v?p={1}"]
+    for _ in range(2000):
+        password = "".join(rng.choice(list("QQQ@/#?:%&= .;'"), rng.integers(1, 10)))
+        host = rng.choice(["10.0.0.2:554", "cam.local", "cam:81", "[::1]"])
+        address = "http://" + rng.choice(forms).format(host, password)
+        assert "Q" not in secrets.safe_part(address), address
+
+
 def test_other_text_stays():
     concealed("rtsp://camera:camera@host/live")
     text = '{"input": "12:30/monkey=1@2x.png", "camera": "http://127.0.0.1:80/?token=ab", "a": "@"}'
@@ -144,6 +154,7 @@ def test_any_password_is_found_as_typed_or_escaped(seed):
             assert (url.scheme, url.place) == ("rtsp", place)
             assert ("me", password) in url.logins
         secrets._masks.clear()
+    assert Url.of("http://me:pw@cam/v?u=me@mail.example").place == "cam/v?u=me@mail.example"
     assert Url.of("rtsp://10.0.0.2:554/a@b").logins == Url.of("rtsp://cam/a:b@c").logins == []
 
 

@@ -14,7 +14,7 @@ from typing import Any
 HIDDEN = "***"
 HOST = re.compile(r"(\[[^\]]+\]|[\w.-]+)(?::\d+)?(?=[/?]|$)")
 NUMERIC_HOST = re.compile(r"\[.*|localhost|\d+(\.\d+){3}")
-QUERY = re.compile(rf"(?:^|@){HOST.pattern}(?:/[^?]*)?\?[^@]*=")
+QUERY = re.compile(rf"(?:^{HOST.pattern}(?:/[^?]*)?|@{HOST.pattern}/[^?]*)\?[^@]*=")
 SCHEME = re.compile(r"[^:/]*(?::\s?/|//)/*")  # even a mistyped one
 WITHOUT_SCHEME = re.compile(r"(?s)[^:]*:.+@|[\"' ]*[\w-]+[.:][\w.:-]+[/?].*=")
 # Folders and a file that are named by short words. A key that lets its bearer in is longer.
@@ -47,7 +47,7 @@ def is_pipeline(address: str) -> bool:
 def host_start(rest: str) -> int:
     """An @ may be in the password, before the host, or after it. Find the most host-like."""
     query = QUERY.search(rest)
-    starts = [x.end() for x in re.finditer("@", rest[: query.end()] if query else rest)]
+    starts = [x.end() for x in re.finditer("@", rest)]
     if not starts or re.match(r"[^:@]*[/?]", rest):  # a path comes first
         return 0
 
@@ -56,6 +56,8 @@ def host_start(rest: str) -> int:
             return -1, start
         if NUMERIC_HOST.fullmatch(host[1]):
             return 2, -start
+        if query and start > query.end():
+            return -1, start
         return (1, -start) if "." in host[1] else (0, start)
 
     return max([0, *starts], key=rank)
@@ -81,8 +83,7 @@ def safe_part(address: str, private: Spans = ()) -> str:
     start = end = login + host_start(address[login:])
     host = HOST.match(address, start)
     # Before a later @, what looks like a host may still be a part of the password.
-    is_last = "@" not in address[start:] or QUERY.match(address[start:])
-    if host and (is_last or NUMERIC_HOST.fullmatch(host[1]) or start == login):
+    if host and ("@" not in address[start:] or NUMERIC_HOST.fullmatch(host[1]) or start == login):
         end = _plain_end(address, host.end())
     end = min([end, *(max(first, start) for first, last in private if last > start)])
     rest = address[end:] and (address[end] if address[end] in "/?" else "") + HIDDEN
