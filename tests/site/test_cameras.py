@@ -4,59 +4,24 @@ import json
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
-from clips import edit_manifest, invoke, write_clip
+from clips import edit_manifest, error_line, invoke, write_clip
 from pgc_core import load_calibrator
 from pgc_runtime.capture.pacing import Pacer, Schedule, Timed
 from pgc_runtime.cli.main import main
 from pgc_runtime.config.file import read_site
-from pgc_runtime.extras import ServerLostError
+from pgc_runtime.extras import DeviceError, ServerLostError
 from pgc_runtime.inference.model import Model
-from pgc_runtime.outputs.queued import Output
 from pgc_runtime.pipeline import live_camera
 from pgc_runtime.pipeline import site as site_module
 from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.site import Site
 from servers import Serve, wait_for
+from sites import running, tables
 from triton_server import Triton
-
-
-class Tally(Output):
-    def __init__(self):
-        self.order, self.events = [], []
-
-    def observe(self, observation):
-        self.order += [observation.key()] * bool(observation.moment)
-        self.events += [
-            (observation.key(x.zone.name), y.event, y.label) for x, y in observation.events
-        ]
-
-    def await_results(self, *keys, count=3):
-        start = len(self.order)
-        wait_for(lambda: all(self.order[start:].count(key) >= count for key in keys))
-
-
-@contextmanager
-def running(path, prepare=lambda pipeline: None):
-    """Yield what gives a camera's pipeline, all that was observed, and the site."""
-    scheduler = Scheduler([tally := Tally()])
-    with Site(read_site(path), scheduler) as site:
-        prepare(pipeline := lambda key: site.cameras[key].pipeline)
-        runner = threading.Thread(target=scheduler.run)
-        runner.start()
-        try:
-            yield pipeline, tally, site
-        finally:
-            scheduler.stop()
-            runner.join()
-
-
-def tables(**sources):
-    return "".join(f'[cameras.{name}]\nsource = "{path}"\n' for name, path in sources.items())
 
 
 def test_each_camera_flag_is_run_and_finds_its_state_in_any_order(demo_bundle, digits, tmp_path):
@@ -85,7 +50,8 @@ def test_zones_share_a_stream_and_label_lists_share_a_network(site_file, film, c
         + "whole_picture = false\n"
         + "zones.left.region = [0, 0, 0.5, 1]\nzones.right.region = [64, 0, 64, 64]\n"
     )
-    with running(path) as (pipeline, tally, _):
+    with running(path) as run:
+        pipeline, tally = run.pipeline, run.tally
         wanted = {("yard", "start", "b"), ("door/left", "start", "1"), ("door/right", "start", "2")}
         wait_for(lambda: set(tally.events) == wanted)
         zones = [*pipeline("yard").zones.values(), *pipeline("door").zones.values()]
@@ -103,7 +69,8 @@ def test_a_cameras_sound_is_computed_once_and_raises_nothing_in_its_zones(site_f
         engine.run = lambda graph, x, run=engine.run: graphs.update([graph.name]) or run(graph, x)
 
     text = tables(door=film("1", is_heard=True)) + f"reuse = false\n{zones}"
-    with running(site_file(text), count) as (pipeline, tally, _):
+    with running(site_file(text), count) as run:
+        pipeline, tally = run.pipeline, run.tally
         tally.await_results("door", count=10)
         whole, *parts = (x.result.views for x in pipeline("door").latest.answers)
     assert (whole, parts) == (("fused", "audio", "video"), [("video",)] * 3)
@@ -124,7 +91,8 @@ def test_overload_is_shared_evenly_and_no_picture_waits(site_file, film, monkeyp
     def widen(pipeline):
         pipeline("a").classifier.model.engine.batch = batch
 
-    with running(site_file(tables(**sources)), widen) as (pipeline, tally, _):
+    with running(site_file(tables(**sources)), widen) as run:
+        pipeline, tally = run.pipeline, run.tally
         tally.await_results(*sources, count=1)
         start = len(tally.order)
         tally.await_results(*sources, count=5)
@@ -153,7 +121,8 @@ def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
 
             setattr(calibration, name, spoiled)
 
-    with running(site_file(text), spoil) as (pipeline, tally, _):
+    with running(site_file(text), spoil) as run:
+        pipeline, tally = run.pipeline, run.tally
         tally.await_results("good", "nan")
         is_spoiled.set()
         for words in (
@@ -175,6 +144,7 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
 ):
     """The CPU stands in for a server, under another name."""
     is_lost, is_hung, opened = threading.Event(), threading.Event(), Model.__init__
+    surprises = [KeyError("an answer of another form")]
 
     def refuse_if_lost():
         while is_hung.is_set():
@@ -186,6 +156,8 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
         if device == "cpu":
             return opened(model, bundle, **options)
         refuse_if_lost()
+        if surprises:
+            raise surprises.pop()
         opened(model, bundle, **options)
         run, model.device = model.engine.run, device
         model.engine.run = lambda *given: refuse_if_lost() or run(*given)
@@ -195,7 +167,8 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
     caplog.set_level("INFO")
     is_lost.set()
     path = site_file(tables(near=film("1"), far=film("2")) + 'device = "far"\nmethod = "adapgc"')
-    with running(path) as (pipeline, tally, site):
+    with running(path) as run:
+        pipeline, tally, site = run.pipeline, run.tally, run.site
         tally.await_results("near")
         assert "the server is away" in site.waiting["far"]
         is_lost.clear()
@@ -217,6 +190,32 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
         wait_for(lambda: tally.events.count(("far", "start", "2")) == 2)
     assert caplog.text.count("far: The model is down (the server is away); retrying") == 1
     assert "near: The model" not in caplog.text
+
+
+def test_a_mistyped_label_is_refused_while_the_server_is_away(site_file, film, monkeypatch):
+    def refuse(*_, **__):
+        raise ServerLostError("the server is away")
+
+    monkeypatch.setattr(Model, "__init__", refuse)
+    path = site_file(f'preview = false\n{tables(far=film("1"))}only = "11"')
+    assert "far.only: there is no label '11'" in error_line(invoke(main, "serve", path))
+
+
+@pytest.mark.parametrize("error", [RuntimeError, DeviceError])
+def test_a_device_that_stays_broken_ends_the_run_beside_a_camera_that_is_offline(
+    site_file, film, monkeypatch, error
+):
+    def fail(*_):
+        raise error("an illegal memory access")
+
+    monkeypatch.setattr(live_camera, "FIRST_RETRY", 0.01)
+    path, scheduler = site_file(tables(door=film("1"), absent="/dev/video99")), Scheduler()
+    with Site(read_site(path), scheduler) as site:
+        site.cameras["door"].pipeline.classifier.model.engine.run = fail
+        (limit := threading.Timer(30, scheduler.stop)).start()
+        with pytest.raises(DeviceError, match=r"illegal memory access.*start pgc again"):
+            scheduler.run()
+        limit.cancel()
 
 
 @pytest.mark.full

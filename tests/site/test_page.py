@@ -183,14 +183,12 @@ def test_a_site_is_corrected_by_keyboard_and_by_touch_and_all_survives_a_kill(
         expect(zone.locator(".answer")).to_contain_text("Event")
         page.keyboard.press("Escape")
         page.screenshot(path=tmp_path / "desktop.png")
-        page.on("dialog", lambda question: question.accept())
         zone.get_by_role("button", name="Edit zone").click()
         page.get_by_role("button", name="Remove zone").click()
         expect(yard.locator(".feed")).to_have_count(1)
         assert page.title() == "pgc-edge"
         assert run.end() == 0
     assert path.read_text() == written
-    assert not list(tmp_path.rglob("*right.state"))
 
 
 def test_a_portrait_camera_with_long_labels_and_each_kind_of_stall(

@@ -1,5 +1,6 @@
 """What a site file means, and what is said of a mistake in it."""
 
+import random
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from pgc_core import InputError
 from pgc_runtime.cli.main import main
 from pgc_runtime.config import file, secrets
 from pgc_runtime.config.file import read_site
+from pgc_runtime.config.region import Region
 
 DOOR = '[cameras.door]\nsource = "rtsp://admin:hunter2@127.0.0.1/a"\n'
 SITE = """
@@ -89,6 +91,10 @@ def test_settings_pass_down_and_paths_start_from_the_file(tmp_path, saved):
         (DOOR + DOOR.replace("door", "Door"), "cameras.Door has nearly the name of cameras.door"),
         (DOOR.replace("source", "url"), "cameras.door.url is not a setting; did you mean source"),
         (DOOR.replace('"', "”"), "not TOML .* straight quotes"),
+        (DOOR.replace("door", "Küche"), r'not TOML .* in quotes: \[cameras."Küche'),
+        (DOOR.replace("door", "front door"), "not TOML .* a name with spaces"),
+        (DOOR + r'state = "C:\Users"', "not TOML .* write a path with /"),
+        (r'storage = "data\new"' + f"\n{DOOR}", "storage holds a line break .* a path with /"),
         (DOOR.replace("[cameras.door]", "[[cameras]]"), r"a list of tables; .*\[cameras.NAME\]"),
         (DOOR.replace("cameras.door", "cameras"), "cameras.source is not a table"),
         (DOOR.replace("cameras", "camera"), "camera is not a setting; did you mean cameras"),
@@ -142,6 +148,17 @@ def test_any_value_of_any_key_is_taken_or_named(site_file, value):
             except InputError as error:
                 refusal = str(error)
             assert key in refusal or "source" in refusal
+
+
+def test_a_region_that_is_accepted_fits_a_picture_of_any_size(site_file):
+    rng = random.Random(0)
+    for _ in range(200):
+        left, top = rng.random(), rng.choice([0, 0.3333, 0.9999])
+        region = [left, top, min(1.0009 - left, 1), rng.choice([1e-5, 1 - top])]
+        [camera] = read_site(site_file(f"{DOOR}region = {region}")).cameras
+        for size in ((1080, 1920), (2160, 3840), (3, 5)):
+            spans = Region.of(camera.region).slices(*size)
+            assert all(x.start < x.stop <= side for x, side in zip(spans, size, strict=True))
 
 
 def test_the_manuals_site_files_and_its_table_of_keys(tmp_path, monkeypatch):

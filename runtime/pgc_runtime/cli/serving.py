@@ -70,7 +70,7 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
         if broker:
             connection = Connection(broker, site.storage.id, config.mqtt_certificate)
             # In one queue, so that a snapshot precedes its event.
-            add(HomeAssistant(connection, config, site.storage, archive), Mqtt(connection))
+            add(HomeAssistant(connection, site.config, site.storage, archive), Mqtt(connection))
         add(Systemd())
         scheduler.run()
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pgc_core import InputError
 from pgc_runtime.config.addresses import is_url, tidy
 from pgc_runtime.config.keys import Table, blamed_on, check_events, converted, fix_for, keys_of
-from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
+from pgc_runtime.config.names import LONGEST_NAME, feed_key, is_name, slug
 from pgc_runtime.config.schema import (
     MOST_CAMERAS,
     MOST_ZONES,
@@ -31,6 +31,8 @@ from pgc_runtime.limits import MEGABYTE, read_text
 
 VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 ADDRESSES = ("source", "microphone", "mqtt", "device")
+ESCAPED = re.compile(r"[\b\t\n\f\r]")  # what TOML makes of a backslash before these letters
+BACKSLASHES = "write a path with /, and put any other text with a backslash in 'single quotes'"
 
 SHARED, ZONE = keys_of(Shared), keys_of(ZoneConfig)
 CAMERA = keys_of(CameraConfig) | {
@@ -46,6 +48,7 @@ OTHER_NAMES = {
     **dict.fromkeys(["url", "address", "path", "input", "rtsp", "camera"], "source"),
     **dict.fromkeys(["labels", "objects", "track"], "only"),
     **dict.fromkeys(["coordinates", "box"], "region"),
+    "states": "among",
     "mask": "ignore",
     "model": "bundle",
     "broker": "mqtt",
@@ -59,14 +62,21 @@ def read_site(path: Path) -> SiteConfig:
     """Paths in the file start from its folder."""
     text = read_text(path, MEGABYTE)
     with blamed_on(str(path)):
-        try:
-            table = msgspec.toml.decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(
-                f'it is not TOML ({error}); write key = "text", with straight quotes, and give '
-                "each key and [table] once"
-            ) from None
-        return _Reader(path).site(table)
+        return _Reader(path).site(_decoded(text))
+
+
+def storage_of(path: Path) -> Path:
+    """Return a site file's storage folder, without the passwords that its other keys need."""
+    text = read_text(path, MEGABYTE)
+    with blamed_on(str(path)):
+        return _Reader(path).storage(_decoded(text))
+
+
+def _decoded(text: str) -> Table:
+    try:
+        return msgspec.toml.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"it is not TOML ({error}); {_toml_advice(text, error)}") from None
 
 
 class _Reader:
@@ -74,7 +84,13 @@ class _Reader:
         self._path = path
         self._states: dict[Path, str] = {}  # the table that has each
 
-    def site(self, table: object) -> SiteConfig:
+    def storage(self, table: Table) -> Path:
+        given = self._checked({x: y for x, y in table.items() if x.lower() == "storage"}, "", SITE)
+        # systemd names the folder that a service may write to.
+        usual = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+        return given.get("storage") or self._path.parent / (usual or f"{self._path.stem}-state")
+
+    def site(self, table: Table) -> SiteConfig:
         top = self._checked(table, "", SITE)
         tables = {(x, y): z for x in ("cameras", "microphones") for y, z in top.pop(x, {}).items()}
         if not 0 < len(tables) <= MOST_CAMERAS:
@@ -83,10 +99,8 @@ class _Reader:
                 "[cameras.NAME] or [microphones.NAME] with a source"
             )
         _check_names(list(tables))
-        # systemd names the folder that a service may write to.
-        storage = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
         usual: Table = {
-            "storage": self._path.parent / (storage or f"{self._path.stem}-state"),
+            "storage": self.storage(table),
             "mqtt": os.environ.get("PGC_MQTT"),
             "preview": str(USUAL_PORT),
         }
@@ -106,7 +120,7 @@ class _Reader:
         for key in own.keys() & {"source", "microphone"}:
             own[key] = self._address(own[key], is_camera=key == "source")
         usual = {key: top[key] for key in top.keys() & set(Shared.__struct_fields__)}
-        usual["state"], tables = top["storage"] / f"{slug(name)}.state", own.pop("zones", {})
+        usual["state"], tables = top["storage"] / f"{feed_key(name)}.state", own.pop("zones", {})
         camera = CameraConfig(name=name, place=f"{self._path}: {place}", **usual | own)
         self._check(camera, own, place)
         if len(tables) > MOST_ZONES:
@@ -123,6 +137,8 @@ class _Reader:
 
     def _check(self, config: CameraConfig | ZoneConfig, own: Table, place: str) -> None:
         check_events(config, own, partial(_joined, place))
+        if "group" in own and own.get("watch") == "subjects":
+            raise InputError(f"{place}.group shares examples of a scene; remove it, or its watch")
         assert config.state
         if (first := self._states.setdefault(config.state.resolve(), place)) != place:
             raise InputError(f"{place}.state is that of {first} too; give each a file of its own")
@@ -140,6 +156,8 @@ class _Reader:
                 raise InputError(f"{name} is not a setting; {_advice(key, keys)}")
             if key in given:
                 raise InputError(f"{name} is given twice; remove one")
+            if isinstance(value, str) and ESCAPED.search(value.strip()) and not is_pipeline(value):
+                raise InputError(f"{name} holds a line break or the like; {BACKSLASHES}")
             given[key] = _filled_in(value, name, key) if isinstance(value, str) else value
         values = converted(given, keys, partial(_joined, place), self._path.parent)
         for key in values.keys() & {"certificate", "mqtt_certificate"}:
@@ -159,6 +177,17 @@ class _Reader:
         if concealed(address) != safe_part(address):  # it came from the environment
             concealed(str(path), [(0, len(str(path)))])
         return str(path)
+
+
+def _toml_advice(text: str, error: Exception) -> str:
+    place = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1].strip() if place else text.strip().split("\n")[-1]
+    key, _, value = line.partition("=")
+    if "\\" in value:
+        return BACKSLASHES
+    if re.search(r"[^\W\x00-\x7f]|\w \w", re.sub(r'"[^"]*"|#.*', "", key)):
+        return 'put a name with spaces or letters beyond a to z in quotes: [cameras."Küche 1"]'
+    return 'write key = "text", with straight quotes, and give each key and [table] once'
 
 
 def _joined(place: str, key: str) -> str:

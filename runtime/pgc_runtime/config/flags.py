@@ -57,6 +57,7 @@ def site_of(
     return SiteConfig(
         cameras=tuple(configs),
         identity=f"{bundle.resolve()} {addresses} {flags.get('region')}",
+        state=state,
         storage=state and state.with_name(f"{state.stem}-page"),
         **_values(flags, SiteConfig),
     )

@@ -57,8 +57,9 @@ def converted(
             raise InputError(
                 f"{name_of(key)} is {_described(value)}; give {fix_for(keys[key])}"
             ) from None
-    if "only" in values:
-        values["only_from"] = name_of("only")
+    values |= {f"{key}_from": name_of(key) for key in ("only", "among") if key in values}
+    if values.get("among"):  # with labels of its own, it inherits no list of others
+        values.setdefault("only", ())
     return values
 
 

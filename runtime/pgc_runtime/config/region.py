@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from pgc_core import InputError
 
+FURTHEST = 1.001  # that a region in fractions may reach, as its numbers are rounded
+
 
 @dataclass(frozen=True)
 class Region:
@@ -45,11 +47,31 @@ class Region:
         across, down = (round(x, 6) for x in (across - self.left, down - self.top))
         return 0 <= across <= round(self.width, 6) and 0 <= down <= round(self.height, 6)
 
+    def overlap(self, other: "Region") -> float:
+        """Return the area that two have in common, over the area of their union."""
+        across = min(x.left + x.width for x in (self, other)) - max(self.left, other.left)
+        down = min(x.top + x.height for x in (self, other)) - max(self.top, other.top)
+        common = max(across, 0) * max(down, 0)
+        return common / (self.width * self.height + other.width * other.height - common)
+
+    @property
+    def reaches_past(self) -> bool:
+        """Whether it is in fractions, and fits no picture."""
+        reach = max(self.left + self.width, self.top + self.height)
+        return max(self.numbers) <= 1 and reach > FURTHEST
+
     def slices(self, height: int, width: int) -> tuple[slice, slice]:
-        down, across = (height, width) if max(self.numbers) <= 1 else (1, 1)
-        rows = slice(round(self.top * down), round((self.top + self.height) * down))
-        columns = slice(round(self.left * across), round((self.left + self.width) * across))
-        if not (rows.start < rows.stop <= height and columns.start < columns.stop <= width):
+        """Fractions give at least one pixel of a picture of any size."""
+
+        def span(start: float, length: float, side: int) -> slice:
+            if max(self.numbers) > 1:
+                return slice(round(start), round(start + length))
+            first = min(round(start * side), side - 1)
+            return slice(first, max(min(round((start + length) * side), side), first + 1))
+
+        rows, columns = span(self.top, self.height, height), span(self.left, self.width, width)
+        fits = rows.start < rows.stop <= height and columns.start < columns.stop <= width
+        if self.reaches_past or not fits:
             raise InputError(
                 f"the region {self.numbers} does not fit a picture of {width} x {height}; "
                 "give left, top, width and height within it, or as fractions, which fit any size"

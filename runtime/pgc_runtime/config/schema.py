@@ -12,10 +12,10 @@ from msgspec import Meta, Struct
 
 from pgc_core import DEFAULT_METHOD, InputError
 from pgc_runtime.config.addresses import Broker
-from pgc_runtime.config.names import feed_key, slug
+from pgc_runtime.config.names import LONGEST_NAME, feed_key, slug
 from pgc_runtime.config.region import Region
 
-MOST_CAMERAS, MOST_ZONES = 100, 16  # the second on one camera
+MOST_CAMERAS, MOST_ZONES = 100, 256  # the second on one camera
 RESOLUTION = 1280, 720
 DISCOVERY_PREFIX, USUAL_PORT = "homeassistant", 8080
 WHOLE = ""  # the name of the zone that is a camera's own picture
@@ -50,12 +50,11 @@ def _lower_case(given: Any) -> Any:
 
 
 def _region(given: Any) -> tuple[float, ...]:
-    left, top, width, height = numbers = Region.of(_words(given)).numbers
-    if max(numbers) <= 1 and max(left + width, top + height) > 1.001:
+    if (region := Region.of(_words(given))).reaches_past:
         raise InputError(
             "it reaches past the picture; the last two numbers are its width and height"
         )
-    return numbers
+    return region.numbers
 
 
 def _size(given: Any) -> tuple[int, int]:
@@ -86,6 +85,10 @@ def check_rules(threshold: float, hysteresis: float, hold: float) -> None:
 
 Switch = Annotated[bool, Key("true or false, without quotes")]
 StatePath = Annotated[Path | None, Key('a file, such as "door.state"')]
+Labels = Annotated[
+    tuple[Text, ...], Key('a list of labels, such as ["a person", "a car"]', _labels)
+]
+Group = Annotated[str, Meta(max_length=LONGEST_NAME), Key('a name, such as "spaces"')]
 Certificate = Annotated[Text | None, Key('a fingerprint such as "sha256:9f86…", or a PEM file')]
 Rectangle = Annotated[
     tuple[float, ...] | None, Key("left, top, width and height, such as [0.5, 0, 0.5, 1]", _region)
@@ -99,10 +102,10 @@ class Rules(Struct, frozen=True, kw_only=True):
     threshold: Annotated[Share, Key("a score from 0 to 1, such as 0.8")] = 0.8
     hysteresis: Annotated[Share, Key("a share of the score, such as 0.3")] = 0.3
     hold: Annotated[Seconds, Key("seconds, such as 0.5")] = 0.5
-    only: Annotated[
-        tuple[Text, ...], Key('a list of labels, such as ["a person", "a car"]', _labels)
-    ] = ()
-    only_from: str = ""  # where that was said, for a message
+    only: Labels = ()
+    among: Labels = ()
+    only_from: str = ""  # where each was said, for a message
+    among_from: str = ""
     events: dict[str, bool] = {}  # the labels that the page has set apart from `only`
 
 
@@ -110,8 +113,11 @@ class ZoneConfig(Rules, frozen=True, kw_only=True):
     region: Rectangle = None
     state: StatePath = None
     ignore: Switch = False
+    group: Group = ""
     name: str = WHOLE
+    key: str = ""  # which outlasts the name
     is_drawn: bool = False  # on the page
+    is_cropped: bool = False  # as the model crops any picture, rather than watched whole
 
 
 class Shared(Rules, frozen=True, kw_only=True):
@@ -150,7 +156,9 @@ class CameraConfig(Shared, frozen=True, kw_only=True):
     region: Rectangle = None
     state: StatePath = None
     whole_picture: Switch = True
+    group: Group = ""
     zones: dict[str, ZoneConfig] = {}
+    stored_key: str = ""  # which outlasts the name
     name: str = ""  # a run's only camera needs none
     place: str = ""  # in a site file, for a message
 
@@ -159,13 +167,14 @@ class CameraConfig(Shared, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
-        return feed_key(self.name)
+        return self.stored_key or feed_key(self.name)
 
     def zone(self, name: str, **own: Any) -> ZoneConfig:
         """Return a zone that takes from this camera whatever it does not have itself."""
         inherited = {field: getattr(self, field) for field in Rules.__struct_fields__}
+        inherited |= {"key": f"{self.key}/{slug(name)}", "group": self.group}
         if name == WHOLE:
-            inherited |= {"region": self.region, "state": self.state}
+            inherited |= {"key": self.key, "region": self.region, "state": self.state}
         elif self.state:
             inherited["state"] = state_beside(self.state, name)
         return ZoneConfig(name=name, **inherited | own)
@@ -198,9 +207,29 @@ class SiteConfig(Shared, frozen=True, kw_only=True):
     ] = None
     identity: str = ""  # tells it from other runs on the machine, and is the same after a restart
     keeps_token: bool = False
+    state: Path | None = None  # of `pgc run`
 
     def __repr__(self) -> str:
         return f"SiteConfig({self.cameras})"
+
+    def state_of(self, camera_key: str) -> Path:
+        """Name the state file of a camera, where the user has named none for it alone."""
+        assert self.storage
+        return (
+            state_beside(self.state, camera_key)
+            if self.state
+            else self.storage / f"{camera_key}.state"
+        )
+
+    def group_state(self, group: str) -> Path:
+        assert self.storage
+        return self.storage / f"group+{slug(group)}.state"
+
+    def shared_state(self, zone: ZoneConfig) -> Path | None:
+        """Name the file whose examples serve it: its group's, or the one of a run's cameras."""
+        if zone.group and self.storage and not zone.ignore:
+            return self.group_state(zone.group)
+        return self.state if zone.name == WHOLE and zone.state != self.state else None
 
 
 def state_beside(state: Path, name: str) -> Path:

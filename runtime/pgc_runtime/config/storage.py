@@ -55,9 +55,9 @@ class Storage:
         if stamp:
             self.id, self.is_older = stamp.id, stamp.is_older
 
-    @property
-    def is_locked(self) -> bool:
-        return bool(self._lock)
+    def guards(self, path: Path) -> bool:
+        """Tell whether our lock holds for a file."""
+        return bool(self._lock and self.folder and path.parent == self.folder.resolve())
 
     def close(self) -> None:
         if self._lock:

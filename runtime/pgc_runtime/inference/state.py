@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from pgc_core import Calibrator, InputError, StateError, load_calibrator
 from pgc_core.arrays import to_numpy
 from pgc_core.state_file import foreign
+from pgc_runtime.config.storage import LOCK, Storage, locked
 from pgc_runtime.data.labels import label_key
 
 log = logging.getLogger(__name__)
 
 SAME_NETWORK = 1e-4  # two exports' features differ by less, relative to their size
+REFUSED = ".refused-"
 SICK_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -43,47 +45,51 @@ def continued(path: Path, stored: Calibrator[Any], fresh: Calibrator[Any]) -> Ca
         np.array_equal(to_numpy(old.weight), to_numpy(new.weight))
         for old, new in zip(stored.heads.values(), fresh.heads.values(), strict=False)
     )
-    if not (has_other_head and exact.intersection(respelled) and _is_same_network(stored, fresh)):
+    if not (has_other_head and exact.intersection(respelled) and is_same_network(stored, fresh)):
         raise foreign(path)
     stored.identify(respelled, stored.signature)
     fresh.inherit(stored)
     return fresh
 
 
-def _is_same_network(stored: Calibrator[Any], fresh: Calibrator[Any]) -> bool:
+def is_same_network(stored: Calibrator[Any], fresh: Calibrator[Any]) -> bool:
+    if stored.model_id == fresh.model_id:
+        return True
     ours, theirs = np.array(fresh.signature), np.array(stored.signature)
     if not (stored.learns_examples and ours.size and ours.shape == theirs.shape):
         return False
     return bool(np.linalg.norm(ours - theirs) <= SAME_NETWORK * np.linalg.norm(ours))
 
 
-def _is_meant_as_state(path: Path) -> bool:
+def is_meant_as_state(path: Path) -> bool:
     """Tell a state, however damaged, from another file that was named by mistake."""
     if not path.is_file():
         return not path.exists()
     with path.open("rb") as file:
         start = file.read(4096)
     is_ours = b'{"__metadata__"' in start[:32] and b'"pgc_state"' in start
-    return is_ours or path.suffix == ".state" or not start.strip(b"\0")
+    return is_ours or path.suffix == ".state" or REFUSED in path.name or not start.strip(b"\0")
 
 
 class StateFile:
-    """Holds a lock beside the file until `close`, or until the process ends in any way.
+    """Holds a lock beside the file until `close`, unless that is in a `storage` that we own.
 
     With `self_healing`, a damaged or foreign state is no error. It stays where it is until the
     first save moves it aside, and is resumed from there when its model returns.
     """
 
-    def __init__(self, path: str | PathLike[str], self_healing: bool = False) -> None:
+    def __init__(
+        self, path: str | PathLike[str], self_healing: bool = False, storage: Storage | None = None
+    ) -> None:
         self.path, self._self_healing = Path(path).resolve(), self_healing
-        self._refusal = ""  # why the file that is there cannot be resumed
+        self.refusal = ""  # why the file that is there cannot be resumed
         self._returning: Path | None = None  # the file that was resumed in its place
-        if not _is_meant_as_state(self.path):
+        if not is_meant_as_state(self.path):
             raise InputError(
                 f"{path} is damaged or is not a state file; choose another path, such as site.state"
             )
-        lock = self.path.with_name(f".{self.path.name}.lock")
-        self._lock = FileLock(lock, timeout=0, thread_local=False)
+        self._is_in_own_storage = bool(storage and storage.guards(self.path))
+        self._lock: FileLock | None = None
         try:
             self._acquire()
         except OSError as error:
@@ -92,8 +98,9 @@ class StateFile:
             log.warning(f"The state cannot be saved for now ({error}); running on")
 
     @property
-    def is_refused(self) -> bool:
-        return bool(self._refusal)
+    def is_afresh(self) -> bool:
+        """Whether the file was refused, and no earlier one took its place."""
+        return bool(self.refusal and not self._returning)
 
     def resume(self, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
         """Return the stored calibrator, or `fresh` if there is none. `options` were asked for."""
@@ -102,8 +109,8 @@ class StateFile:
         except StateError as error:
             if not self._self_healing:
                 raise
-            self._refusal = str(error).rpartition("; ")[0]
-        for aside in sorted(self._siblings(f"{self.path.name}.refused-"), reverse=True):
+            self.refusal = str(error).rpartition("; ")[0]
+        for aside in sorted(self._siblings(f"{self.path.name}{REFUSED}"), reverse=True):
             with suppress(InputError, OSError):
                 earlier, self._returning = read_state(aside, fresh, options), aside
                 log.info(f"Resuming this model's earlier state, {aside.name}")
@@ -112,30 +119,35 @@ class StateFile:
 
     def save(self, calibrator: Calibrator[Any]) -> None:
         self._acquire()
-        if self._refusal:
+        if self.refusal:
             self._move_aside()
         try:
             calibrator.save(self.path)
         except StateError as error:  # it has been damaged or replaced under us
-            if not (self._self_healing and _is_meant_as_state(self.path)):
+            if not (self._self_healing and is_meant_as_state(self.path)):
                 raise
-            self._refusal = str(error).rpartition("; ")[0]
+            self.refusal = str(error).rpartition("; ")[0]
             self._move_aside()
             calibrator.save(self.path)
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock:
+            self._lock.release()
 
     def _acquire(self) -> None:
-        if self._lock.is_locked:
+        """Whoever holds one of the two locks tries the other, so a site keeps few files open."""
+        if self._lock:
             return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        lock = locked(self.path.with_name(f".{self.path.name}.lock"), self.path)
         try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"{self.path} is in use by another run; stop that one, or choose another path"
-            ) from None
+            if self._is_in_own_storage:
+                lock.release()
+            elif (folders := self.path.with_name(LOCK)).exists():
+                locked(folders, self.path).release()
+        except BaseException:
+            lock.release()
+            raise
+        self._lock = lock
         for draft in self._siblings(f".{self.path.name}.draft-"):
             shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
 
@@ -143,11 +155,11 @@ class StateFile:
         return list(self.path.parent.glob(f"{glob.escape(prefix)}*"))
 
     def _move_aside(self) -> None:
-        aside = self.path.with_name(f"{self.path.name}.refused-{time.time_ns() // 10**6}")
+        aside = self.path.with_name(f"{self.path.name}{REFUSED}{time.time_ns() // 10**6}")
         with suppress(FileNotFoundError):
             self.path.rename(aside)
-            log.warning(f"{self._refusal}; moved it to {aside.name}")
-        returning, self._returning, self._refusal = self._returning, None, ""
+            log.warning(f"{self.refusal}; moved it to {aside.name}")
+        returning, self._returning, self.refusal = self._returning, None, ""
         if returning:
             returning.rename(self.path)
 

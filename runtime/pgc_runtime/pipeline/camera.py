@@ -1,14 +1,13 @@
 """One camera's work, from a moment to an observation. Files and live sensors both go through it."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
 from msgspec import structs
 
-from pgc_core import InputError
+from pgc_core import Calibrator
 from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import require
@@ -17,11 +16,12 @@ from pgc_runtime.inference.classifier import Classifier, NoViewError, step_all
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
-from pgc_runtime.inference.state import StateFile
+from pgc_runtime.inference.state import StateFile, is_same_network
 from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.observation import Answer, Observation, Origin
+from pgc_runtime.pipeline.sharing import borrow
 from pgc_runtime.pipeline.zones import Zone
 
 log = logging.getLogger(__name__)
@@ -45,16 +45,22 @@ class Pipeline:
     """One thread owns it, and `apply` is the only way to change it. Any thread may read `latest`.
 
     `opener` gives the classifier of a zone, or of the whole picture. Its caller closes those.
+    `lender` gives what holds the examples that one shares with others, if it does.
     """
 
     def __init__(
-        self, config: CameraConfig, source: str, opener: Callable[[ZoneConfig], Classifier]
+        self,
+        config: CameraConfig,
+        source: str,
+        opener: Callable[[ZoneConfig], Classifier],
+        lender: Callable[[ZoneConfig], Calibrator[Any] | None] | None = None,
     ) -> None:
-        self.origin, self._opener = Origin(config.name, source), opener
+        self.origin, self._opener, self._lender = Origin(config.name, source), opener, lender
         whole = config.zone(WHOLE, **{} if config.whole_picture else {"region": None})
         self.classifier = opener(whole)  # which also finds the subjects, for all zones
-        self.classifiers = {WHOLE: self.classifier}  # by zone
-        self.zones: dict[str, Zone] = {}
+        self.classifiers = {config.key: self.classifier}  # by key
+        self.zones: dict[str, Zone] = {}  # by name
+        self.notices: Sequence[str] = ()  # of what has no effect under these settings
         self._warnings: set[str] = set()  # that have been given
         rate = self.classifier.network.sample_rate
         self.latest = Observation(config.name, source, None, (), rate)
@@ -72,31 +78,38 @@ class Pipeline:
     def apply(self, config: CameraConfig) -> Observation:
         """Go on with other zones or rules, and with what has been taught since the last call."""
         time = self.latest.moment.time if self.latest.moment else 0.0
-        manifest = self.classifier.bundle.manifest
-        usual = config.watch or usual_watch(manifest, self.classifier.examples)
+        notices = [x for zone in config.all_zones() for x in self._prepare(zone)]
+        usual = config.watch or usual_watch(
+            self.classifier.bundle.manifest, self.classifier.examples
+        )
         zones = dict(self._zone(x, usual) for x in config.all_zones())
         gone = [zone.cut(time) for zone in self.zones.values() if zone not in zones]
         answers = [zone.apply(settled, time) for zone, settled in zones.items()]
         self.config, self.zones = config, {x.config.name: x for x in zones}
-        self.classifiers = {x: y for x, y in self.classifiers.items() if x in (WHOLE, *self.zones)}
+        keys = {WHOLE: config.key} | {x.zone.name: x.zone.key for x in answers}
+        self.classifiers = {x: y for x, y in self.classifiers.items() if x in keys.values()}
         is_own_scene = WHOLE in self.zones and self.zones[WHOLE].is_scene
         self.classifier.watch = "scene" if is_own_scene else "subjects"
         if config.zones:
             self.classifier.is_wanted = self._is_wanted
-        for warning in sorted(self._unused() - self._warnings):
+        self.notices = [*notices, *self._unused()]
+        for warning in (x for x in (*self.notices, *self._untaught()) if x not in self._warnings):
             self._warnings.add(warning)
             log.warning(warning)
-        self.latest = replace(self.latest, answers=answers, is_new=False)
-        return replace(self.latest, gone=gone)
+        self.origin = replace(self.origin, keys=keys)
+        self.latest = replace(self.latest, answers=answers, is_new=False, keys=keys)
+        return replace(self.latest, gone=gone, keys={x.zone.name: x.zone.key for x in gone} | keys)
 
     def frames(self, moment: Moment) -> dict[Classifier, Frame]:
         """Return what each zone that watches the scene is to classify. Sound goes to one alone."""
         listener, frames = _listener(self.config), {}
         for name, zone in self.zones.items():
             if zone.is_scene and name == listener:
-                frames[zone.classifier] = Frame(moment.image, moment.audio, self.latest.sample_rate)
+                frames[zone.classifier] = Frame(
+                    zone.shown(moment.image), moment.audio, self.latest.sample_rate
+                )
             elif zone.is_scene and moment.image is not None:
-                frames[zone.classifier] = Frame(moment.image)
+                frames[zone.classifier] = Frame(zone.shown(moment.image))
         return frames
 
     def measure(self, moment: Moment) -> None:
@@ -146,36 +159,80 @@ class Pipeline:
         self, moment: Moment | None, answers: Sequence[Answer], learned: bool = False
     ) -> Observation:
         origin, rate = self.origin, self.latest.sample_rate
-        self.latest = Observation(origin.camera, origin.input, moment, answers, rate, learned)
+        self.latest = Observation(
+            origin.camera, origin.input, moment, answers, rate, learned, keys=origin.keys
+        )
         return self.latest
+
+    def _prepare(self, config: ZoneConfig) -> Iterator[str]:
+        """Open what a zone has stored, and lend it what it shares. Say if that cannot be done."""
+        is_stored = bool(config.state and config.state.exists())
+        if config.key not in self.classifiers and (
+            is_stored or (config.group and not config.ignore)
+        ):
+            self.classifiers[config.key] = self._opener(config)
+        if self._lender and (own := self.classifiers.get(config.key)):
+            lender = self._lender(config)
+            if lender and not (
+                own.calibrator.learns_examples and is_same_network(lender, own.calibrator)
+            ):
+                lender, text = (
+                    None,
+                    "It has another model or method than the examples that it shares",
+                )
+                yield self.origin.about(text, config.name)
+            borrow(own.calibration, lender)
 
     def _zone(self, config: ZoneConfig, usual: Watch) -> tuple[Zone, ZoneConfig]:
         """Return the zone for these settings, and those with the `watch` that is in force."""
-        name, watch = config.name, "subjects" if config.ignore else config.watch
-        is_stored = bool(config.state and config.state.exists())
-        if name not in self.classifiers and (is_stored or (watch or usual) == "scene"):
-            self.classifiers[name] = self._opener(config)
-        is_taught = name in self.classifiers and _knows_a_scene(self.classifiers[name])
-        config = structs.replace(config, watch=watch or ("scene" if is_taught else usual))
-        if (zone := self.zones.get(name)) and zone.can_become(config):
+        config = structs.replace(config, watch=self._watch(config, usual))
+        if (zone := self.zones.get(config.name)) and zone.can_become(config):
             return zone, config
-        zone = Zone(config, self.classifiers[name] if config.watch == "scene" else self.classifier)
+        if config.watch == "scene" and config.key not in self.classifiers:
+            self.classifiers[config.key] = self._opener(config)
+        is_scene = config.watch == "scene"
+        zone = Zone(config, self.classifiers[config.key] if is_scene else self.classifier)
         if zone.finds_subjects:  # so that a start which cannot work is refused at once
             picture_view(self.classifier.network)
             require("cv2")
         return zone, config
 
-    def _unused(self) -> set[str]:
-        """Say what was taught or drawn, and has no effect under these settings."""
-        about, unused = self.origin.about, set()
+    def _watch(self, config: ZoneConfig, usual: Watch) -> Watch:
+        if config.ignore or config.group:
+            return "subjects" if config.ignore else "scene"
+        subjects = set(map(label_key, self.classifier.subject_labels)) if config.among else set()
+        names_states = bool(config.among) and subjects.isdisjoint(map(label_key, config.among))
+        return config.watch or ("scene" if names_states or self._knows_a_scene(config) else usual)
+
+    def _knows_a_scene(self, config: ZoneConfig) -> bool:
+        own = self.classifiers.get(config.key)
+        return bool(own and any(not example.is_subject for example in own.examples))
+
+    def _unused(self) -> Iterator[str]:
+        about = self.origin.about
         for name, zone in self.zones.items():
-            if zone.selects and name in self.classifiers and _knows_a_scene(self.classifiers[name]):
-                unused.add(about("Its examples are not used while it watches subjects", name))
-            if zone.config.ignore and not self.has_subjects:
-                unused.add(about("It ignores nothing while the camera watches the scene", name))
+            config = zone.config
+            if not zone.is_scene and self._knows_a_scene(config) and name != WHOLE:
+                yield about("Its examples are not used while it watches subjects", name)
+            if config.ignore and not self.has_subjects:
+                yield about("It ignores nothing while the camera watches the scene", name)
+            if not (zone.has_a_choice or zone.untaught):
+                yield about("It raises no events with one label in among; add another", name)
+            if zone.is_scene and config.among:
+                allowed = set(zone.answer.labels)
+                left_out = {x.label for x in zone.answer.examples if not x.is_subject} - allowed
+                for label in sorted(left_out):
+                    yield about(
+                        f"Its examples of “{label}” are not used, as it lacks that label", name
+                    )
         if not self.has_subjects and any(x.is_subject for x in self.classifier.examples):
-            unused.add(about("The examples of subjects are not used for the scene"))
-        return unused
+            yield about("The examples of subjects are not used for the scene")
+
+    def _untaught(self) -> Iterator[str]:
+        for name, zone in self.zones.items():
+            if zone.untaught and zone.is_scene:
+                labels = ", ".join(f"“{x}”" for x in zone.untaught)
+                yield self.origin.about(f"It has no example of {labels} yet; teach it one", name)
 
     def _is_wanted(self, box: Box) -> bool:
         zones = [x for x in self.zones.values() if not x.is_scene]
@@ -183,24 +240,8 @@ class Pipeline:
         return bool(around) and not any(around)
 
 
-def check_labels(pipelines: Sequence[Pipeline], retired: Sequence[str] = ()) -> None:
-    """A list in `only` that several zones inherit needs each of its labels in one of them."""
-    answers = [x for each in pipelines for x in each.latest.answers if not x.zone.ignore]
-    for place, only in {x.zone.only_from: x.zone.only for x in answers}.items():
-        known = {*retired, *(y for x in answers if x.zone.only_from == place for y in x.labels)}
-        keys = set(map(label_key, known))
-        for label in (x for x in only if label_key(x) not in keys):
-            close = get_close_matches(label, known, 1)
-            fix = f"did you mean {close[0]!r}?" if close else "pgc inspect lists the labels"
-            raise InputError(f"{place}: there is no label {label!r}; {fix}")
-
-
 def _listener(config: CameraConfig) -> str:
     """Name the zone that has the camera's sound: its whole picture, or else its first."""
     return (
         WHOLE if config.whole_picture else next(x for x, y in config.zones.items() if not y.ignore)
     )
-
-
-def _knows_a_scene(classifier: Classifier) -> bool:
-    return any(not example.is_subject for example in classifier.examples)

@@ -37,6 +37,7 @@ class LiveCamera:
         self.pipeline, self.capture, self.emit, self._on_status = pipeline, capture, emit, on_status
         self.status: dict[str, SensorStatus] = {}
         self.running = True
+        self.is_overdue = False  # after a change, which should show before a long hop is over
         self.fault: Exception | None = None  # why the last frame failed, or a source has stopped
         self._retry, self._pause = -math.inf, FIRST_RETRY  # when, and how long after the next fault
         self._watched, self._frame_seconds, self._has_seen = time.monotonic(), 0.0, False
@@ -74,7 +75,9 @@ class LiveCamera:
     def take(self) -> LiveMoment | None:
         """Return the next moment for `answer_all`, if one is due."""
         is_due = self.running and time.monotonic() >= self._retry
-        return self.capture.take(self.pipeline.hop) if is_due else None
+        moment = self.capture.take(0 if self.is_overdue else self.pipeline.hop) if is_due else None
+        self.is_overdue &= moment is None
+        return moment
 
     def cut(self) -> None:
         had_results, observation = (
@@ -96,7 +99,8 @@ class LiveCamera:
             # It falls as soon as the next result is overdue.
             rate = (len(times) - 1) / max(times[-1] - times[0], now - times[1])
         sensors = [sensor.name for sensor in self.capture.sensors]
-        return Report(origin.camera, origin.input, sensors, Health(statuses, is_stalled, age, rate))
+        health = Health(statuses, is_stalled, age, rate)
+        return Report(origin.camera, origin.input, sensors, health, keys=origin.keys)
 
     def _statuses(self) -> tuple[SensorStatus, ...]:
         statuses, fault = self.capture.statuses(), self.fault

@@ -31,6 +31,9 @@ class Models:
             has_subjects = any((x.watch or usual) == "subjects" for x in camera.all_zones())
             self._frames[self._key(camera)] += CROPS if has_subjects else len(camera.all_zones())
 
+    def bundle(self, camera: CameraConfig) -> Bundle:
+        return self._bundles[camera.bundle.resolve()]
+
     def of(self, camera: CameraConfig) -> Model:
         if (key := self._key(camera)) not in self._models:
             self._models[key] = self._open(self._bundles[key[0]], key[1], self._frames[key])

@@ -1,7 +1,7 @@
 """What a camera tells its outputs. None of it changes afterwards, so any thread may keep it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
@@ -40,9 +40,11 @@ class Answer:
 class Origin:
     camera: str  # its name; a run's only camera needs none
     input: str  # its file, or its address without any password
+    keys: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # by zone
 
     def key(self, zone: str = "") -> str:
-        return feed_key(self.camera, zone)
+        """Return the id of the camera or of a zone, which outlasts its name."""
+        return self.keys.get(zone) or feed_key(self.camera, zone)
 
     def names(self, zone: str = "") -> dict[str, str]:
         """Return the first keys of a record."""

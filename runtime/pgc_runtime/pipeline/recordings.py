@@ -19,7 +19,8 @@ from pgc_runtime.inference.result import Result
 from pgc_runtime.inference.state import StateFile, read_state
 from pgc_runtime.media import Fit, Moment, read_moments
 from pgc_runtime.media.queue import QueuedFile, queued
-from pgc_runtime.pipeline.camera import Pipeline, check_labels, open_classifier
+from pgc_runtime.pipeline.camera import Pipeline, open_classifier
+from pgc_runtime.pipeline.labels import unknown_labels
 from pgc_runtime.pipeline.models import Models
 from pgc_runtime.pipeline.observation import Observation, Origin
 
@@ -55,7 +56,14 @@ class Player:
             if state and not saves:
                 classifier.calibration.calibrator = read_state(state, classifier.calibrator, {})
             self.pipeline = Pipeline(config, "", lambda _: classifier)
-            check_labels([self.pipeline])
+            [zone] = self.pipeline.zones.values()
+            known = [(zone.config, classifier.labels)]
+            for mistake in (*unknown_labels(known, "only"), *unknown_labels(known, "among")):
+                raise InputError(mistake)
+            if not zone.has_a_choice:
+                raise InputError(
+                    f"{config.among_from} has one label, which always holds; add another"
+                )
         except BaseException:
             classifier.close(save=False)
             raise

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pgc_core import Calibrator, PgcError
-from pgc_runtime.inference.classifier import Classifier
+from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.state import StateFile
 
 log = logging.getLogger(__name__)
@@ -38,19 +38,23 @@ class Saver:
 
     def __init__(
         self,
-        classifier: Classifier,
+        calibration: Calibration,
         file: StateFile,
         about: Callable[[str], str],
         interval: float | None,
         peers: int,
     ) -> None:
         self.file, self.writing = file, threading.Lock()
-        self._classifier, self._about = classifier, about
-        self._interval = interval or usual_interval(peers * classifier.calibrator.nbytes)
+        self._calibration, self._about = calibration, about
+        self._interval = interval or usual_interval(peers * calibration.calibrator.nbytes)
         # Out of step, so that a site never holds a copy of every state at once.
         self._due = time.monotonic() + self._interval * random.uniform(1 / peers, 1)
-        self._must_replace = file.is_refused
-        self._failing = False
+        self._must_replace, self._failure = bool(file.refusal), ""
+
+    @property
+    def notices(self) -> list[str]:
+        refusal = f"{self.file.refusal}, so it starts afresh" * self.file.is_afresh
+        return [self._about(x) for x in (refusal, self._failure) if x]
 
     def save_if_due(self, is_under_way: bool) -> None:
         """A save costs the loop one copy of the state, and no wait for the disk."""
@@ -58,25 +62,23 @@ class Saver:
         if is_due and self.writing.acquire(blocking=False):
             self._due, self._must_replace = time.monotonic() + self._interval, False
             try:
-                twin = frozen(self._classifier.calibrator)
+                twin = frozen(self._calibration.calibrator)
                 threading.Thread(target=self._write, args=[twin]).start()
             except BaseException:
                 self.writing.release()
                 raise
 
     def _write(self, calibrator: Calibrator[Any]) -> None:
-        about = self._about
         try:
             self.file.save(calibrator)
         except (OSError, PgcError) as error:
-            if not self._failing:
-                log.warning(
-                    about(f"The state was not saved ({error}); running on, and trying again later")
-                )
-            self._failing = True
+            failure = f"The state was not saved ({error}); running on, and trying again later"
+            if not self._failure:
+                log.warning(self._about(failure))
+            self._failure = failure
         else:
-            if self._failing:
-                log.warning(about("The state is being saved again"))
-            self._failing = False
+            if self._failure:
+                log.warning(self._about("The state is being saved again"))
+            self._failure = ""
         finally:
             self.writing.release()

@@ -8,9 +8,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Protocol, TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pgc_core import InputError
 from pgc_runtime.capture.health import ENDED, duration
+from pgc_runtime.capture.source import cause_of
+from pgc_runtime.extras import DeviceError, ServerLostError
+from pgc_runtime.inference.frame import Frame
+from pgc_runtime.inference.model import Model
 from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.observation import Observation, Report
 from pgc_runtime.pipeline.worker import Worker
@@ -18,6 +24,7 @@ from pgc_runtime.pipeline.worker import Worker
 log = logging.getLogger(__name__)
 
 HEALTH_INTERVAL = 0.25  # seconds
+MOST_STRIKES = 4  # failures of a model in a row, with the pauses of retries between them
 
 Outcome = TypeVar("Outcome")
 
@@ -46,6 +53,8 @@ class Scheduler:
         self._crash: Exception | None = None
         self._stalled: set[LiveCamera] = set()
         self._ended: set[LiveCamera] = set()
+        self._checked: dict[LiveCamera, Exception] = {}  # the last fault that was looked into
+        self._strikes: dict[Model, int] = {}
 
     def add(self, camera: LiveCamera) -> None:
         """Start its sensors. Safe in one other thread."""
@@ -95,9 +104,23 @@ class Scheduler:
         try:
             if not self._is_stopped:
                 self._workers[device].turn()
+                self._check_device(self._workers[device].cameras)
                 self._threads[device].submit(self._turn, device)
         except Exception as error:
             self._crash, self._is_stopped = error, True
+
+    def _check_device(self, cameras: Sequence[LiveCamera]) -> None:
+        """End the run if a model fails on a blank frame too, as after an error that CUDA keeps."""
+        for camera in cameras:
+            if (fault := camera.fault) and fault is not self._checked.get(camera):
+                self._checked[camera], model = fault, camera.pipeline.classifier.model
+                if isinstance(fault, InputError | ServerLostError):
+                    continue
+                self._strikes[model] = 0 if _works(model) else self._strikes.get(model, 0) + 1
+                if self._strikes[model] >= MOST_STRIKES:
+                    raise DeviceError(
+                        f"the model fails on {model.device} ({cause_of(fault)}); start pgc again"
+                    ) from fault
 
     def _has_hope(self) -> bool:
         is_expecting, failures = self.is_expecting, list(self.failures)
@@ -125,3 +148,14 @@ class Scheduler:
         self._stalled = {camera for camera, report in reports.items() if report.health.stalled}
         for output in self.outputs:
             output.review(list(reports.values()))
+
+
+def _works(model: Model) -> bool:
+    network = model.network
+    picture = np.zeros((*network.picture.size, 3), np.uint8) if network.picture else None
+    sound = np.zeros(network.window_samples, np.float32) if network.window_samples else None
+    try:
+        list(model.encode([model.session()], [Frame(picture, sound, network.sample_rate)]))
+    except Exception as error:
+        return isinstance(error, InputError | ServerLostError)
+    return True

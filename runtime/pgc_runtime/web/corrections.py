@@ -1,50 +1,65 @@
-"""What a user changes on the page. Each change is on the disk when it returns, or else undone."""
+"""The examples and events that a user changes on the page.
+
+Each change is on the disk when it returns, or else undone.
+"""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from pgc_core import Calibrator, Example, InputError, PgcError
-from pgc_runtime.config.choices import DrawnZone
-from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
-from pgc_runtime.config.schema import MOST_ZONES
+from pgc_core import Example, InputError
+from pgc_runtime.config.choices import inherited_events
 from pgc_runtime.data.labels import label_key
-from pgc_runtime.inference.classifier import Classifier
+from pgc_runtime.inference.calibration import Calibration
+from pgc_runtime.inference.examples import CopiedExample, copy_examples, still_id_of, teach_copies
 from pgc_runtime.inference.result import NOTHING, Result
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.doubts import Doubts
 from pgc_runtime.outputs.stills import Still, still_of
 from pgc_runtime.pipeline.live_camera import LiveCamera
+from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Answer
-from pgc_runtime.pipeline.saver import frozen
+from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.site import Site
 
-HELD = 128  # stills that someone has opened
-SMALLEST_ZONE = 0.02  # of each side
+HELD = 128  # stills that someone has opened, and changes that can be undone
 NO_STATE = "this run saves nothing; start it with --state FILE"
+GONE = "that camera or zone is gone; load the page again"
 
 
-def still_id_of(example: Example) -> str:
-    return example.source.rpartition(" #")[2]
+class Undo(NamedTuple):
+    """The examples that a change took away, with their still."""
+
+    examples: Sequence[CopiedExample]
+    still: Still | None
 
 
 class Corrections:
-    """A `key` names a camera's whole picture, or one of its zones."""
+    """A `key` names a camera's whole picture, or one of its zones.
+
+    An example is named by its number and its source, as a number is used again once it is free.
+    """
 
     def __init__(self, site: Site, archive: Archive, doubts: Doubts) -> None:
         self.site, self.archive, self.doubts, self.revision = site, archive, doubts, 0
         self._held, self._lock, self._is_closed = deque[Still](maxlen=HELD), threading.Lock(), False
+        self._undos = OrderedDict[tuple[str, Calibration, int, str], Undo]()
 
     def find(self, key: str) -> tuple[LiveCamera, Answer]:
-        if camera := self.site.cameras.get(key.partition("/")[0]):
-            latest = camera.pipeline.latest
-            for answer in (x for x in latest.answers if latest.key(x.zone.name) == key):
+        for camera in self.site.cameras.values():
+            for answer in (x for x in camera.pipeline.latest.answers if x.zone.key == key):
                 return camera, answer
-        raise InputError("that camera or zone is gone; load the page again")
+        raise InputError(GONE)
+
+    def holders(self, camera: LiveCamera, answer: Answer) -> list[Calibration]:
+        """Return what holds a feed's examples. New ones go to the first."""
+        pipeline, zone = camera.pipeline, answer.zone
+        own = pipeline.classifiers.get(zone.key) if zone.watch == "scene" else pipeline.classifier
+        found = [own and own.calibration, self.site.files.shared_with(zone)]
+        return [x for x in (found[::-1] if zone.group else found) if x]
 
     def hold(self, still: Still) -> Still:
         """Keep a still for as long as it takes to say what it shows."""
@@ -77,94 +92,104 @@ class Corrections:
         """
         still, label = self.still(still_id), " ".join(label.split())
         key, is_subject = still.caption.feed, still.caption.box is not None
-        with self._changing(key) as (camera, answer):
-            classifier = camera.pipeline.zones[answer.zone.name].classifier
-            if not label:
-                raise InputError("the label is empty; type one")
-            if not still.suits(answer):
-                raise InputError("another model saw that frame; choose a newer one")
-            if is_subject != (answer.zone.watch == "subjects"):
-                wanted = "the whole scene" if is_subject else "a subject in it"
-                raise InputError(f"an example here is of {wanted}; choose another frame")
+        with self.changing():
+            camera, answer = self.find(key)
+            own = camera.pipeline.zones[answer.zone.name].classifier
+            holder, known = (
+                self.holders(camera, answer)[0],
+                [*answer.labels, *[NOTHING] * is_subject],
+            )
+            is_new = label_key(label) not in map(label_key, known)
+            _check_example(still, label, answer, is_new)
+            label = next((x for x in known if label == x), None) or next(
+                (x for x in known if label_key(x) == label_key(label)), label
+            )
             when = datetime.fromtimestamp(still.caption.time, timezone.utc)
             source = f"{when.isoformat(timespec='seconds')} #{still_id}"
+            earlier: list[CopiedExample] = []
 
-            def change() -> None:
-                earlier = [x.number for x in classifier.examples if still_id_of(x) == still_id]
-                classifier.calibration.teach(still.features, [label], [source], is_subject)
+            def edit(calibration: Calibration) -> None:
+                earlier[:] = copy_examples(
+                    calibration.calibrator, lambda x: still_id_of(x) == still_id
+                )
+                calibration.teach(still.features, [label], [source], is_subject)
                 if earlier:
-                    classifier.forget(earlier)
+                    calibration.calibrator.forget([x.example.number for x in earlier])
 
             def reconsider() -> Result | None:
-                self.doubts.reconsider(key, still_id, classifier.calibration.predict)
-                return None if is_subject else classifier.calibration.predict(still.features)
+                self.doubts.reconsider(key, still_id, own.calibration.predict)
+                return None if is_subject else own.calibration.predict(still.features)
 
-            if label_key(label) not in map(label_key, [*answer.labels, *[NOTHING] * is_subject]):
-                # A subject's label holds in every zone, so one that is to be quiet is so in all.
-                sharing = [
-                    x.answer for x in camera.pipeline.zones.values() if x.classifier is classifier
-                ]
-                self._choose_events(
-                    camera, [answer] if raises_events else sharing, label, raises_events
-                )
-            self._change_examples(camera, classifier, change)
+            choices = self.site.choices
+            try:
+                if is_new:  # first, so that a quiet label raises no event at all
+                    self._introduce(camera, answer, label, raises_events)
+                self.site.change_examples(camera, holder, edit)
+            except BaseException:
+                with suppress(OSError):
+                    self.site.choose(choices, *self.site.cameras.values())
+                raise
             with suppress(OSError):  # the example holds without its picture
                 self.archive.keep_example(still)
-            return classifier.examples[-1], self.site.change(camera, reconsider)
+            example = holder.calibrator.examples[-1]
+            self._remember("taught", holder, example, Undo(earlier, still))
+            return example, self.site.change(camera, reconsider)
 
-    def forget(self, key: str, number: int, source: str) -> None:
-        """A number is used again after its example has gone, so the source must match too."""
-        with self._changing(key) as (camera, answer):
-            classifier = camera.pipeline.zones[answer.zone.name].classifier
-            found = [x for x in answer.examples if (x.number, x.source) == (number, source)]
+    def forget(self, key: str, number: int, source: str, restores_earlier: bool = False) -> None:
+        """With `restores_earlier`, bring back the example that this one replaced."""
+        with self.changing():
+            camera, answer = self.find(key)
+            found = [
+                (holder, x)
+                for holder in self.holders(camera, answer)
+                for x in holder.calibrator.examples
+                if (x.number, x.source) == (number, source) and not is_borrowed(x)
+            ]
             if not found:
                 raise InputError("that example has been removed already")
-            with self.site.choosing(camera) as choices:
-                choices.retired = _retired(choices.retired, classifier, found)
-            self._change_examples(camera, classifier, partial(classifier.forget, [number]))
+            holder, example = found[0]
+            removed: list[CopiedExample] = []
+            taught = self._undos.get(("taught", holder, number, source))
+            earlier = taught.examples if taught and restores_earlier else ()
+
+            def edit(calibration: Calibration) -> None:
+                removed[:] = copy_examples(calibration.calibrator, lambda x: x.number == number)
+                teach_copies(calibration, earlier)
+                calibration.calibrator.forget([number])
+
+            if example.label not in camera.pipeline.classifier.bundle.manifest.labels:
+                with self.site.choosing() as choices:  # or `only` might refuse the next start
+                    choices.retired = sorted({*choices.retired, example.label})
+            self.site.change_examples(camera, holder, edit)
+            still = None
             with suppress(OSError):
-                self.archive.release_example(still_id_of(found[0]))
+                if not earlier and (still := self.archive.still(still_id_of(example))):
+                    self.archive.release_example(still.caption.id)
+            self._remember("removed", holder, example, Undo(removed, still))
+            if answer.zone.is_cropped:
+                settle(self.site, camera)
+
+    def restore(self, key: str, number: int, source: str) -> None:
+        """Undo the removal of an example."""
+        with self.changing():
+            camera, answer = self.find(key)
+            for holder in self.holders(camera, answer):
+                if undo := self._undos.get(change := ("removed", holder, number, source)):
+                    break
+            else:
+                raise InputError("that example is back already, or was removed too long ago")
+            self.site.change_examples(camera, holder, lambda x: teach_copies(x, undo.examples))
+            del self._undos[change]
+            with suppress(OSError):
+                if undo.still:
+                    self.archive.keep_example(undo.still)
 
     def choose_events(self, key: str, label: str, raises_events: bool) -> None:
-        with self._changing(key) as (camera, answer):
+        with self.changing():
+            camera, answer = self.find(key)
             if label not in answer.labels:
                 raise InputError("that label is gone; load the page again")
             self._choose_events(camera, [answer], label, raises_events)
-
-    def draw(self, key: str, name: str, drawn: DrawnZone, is_new: bool) -> None:
-        """Add a zone to the camera of this key, or change the drawn one of that name."""
-        with self._changing(key) as (camera, _):
-            name, config = " ".join(name.split()), camera.pipeline.config
-            _check_zone(name, drawn.region)
-            if not (camera.capture.camera and camera.pipeline.classifier.network.sees):
-                raise InputError("a zone needs a picture, and there is none")
-            same = next((x for x in config.zones.values() if slug(x.name) == slug(name)), None)
-            if same and is_new:
-                raise InputError(f"there is a zone {same.name!r} already; choose another name")
-            if same and not same.is_drawn:
-                raise InputError(f"the site file has a zone {same.name!r}; change it there")
-            if not same and len(config.zones) >= MOST_ZONES:
-                raise InputError(f"a camera takes {MOST_ZONES} zones; remove one")
-            with self.site.choosing(camera) as choices:
-                choices.zones.setdefault(config.key, {})[same.name if same else name] = drawn
-
-    def erase(self, key: str) -> None:
-        """Remove a drawn zone, with its events and the examples that are its own."""
-        with self._changing(key) as (camera, answer):
-            if not (zone := answer.zone).is_drawn:
-                raise InputError("that was not drawn on the page; remove it from the site file")
-            own = camera.pipeline.classifiers.get(zone.name)
-            with self.site.choosing(camera) as choices:
-                choices.zones[camera.pipeline.config.key].pop(zone.name, None)
-                choices.events.pop(key, None)
-                if own:
-                    choices.retired = _retired(choices.retired, own, own.examples)
-            self.doubts.of.pop(key, None)
-            with suppress(OSError):
-                if own and zone.state:
-                    self.site.release(own, save=False)
-                    zone.state.unlink(missing_ok=True)
-                self.archive.drop_feed(key)
 
     def close(self) -> None:
         """Let the change in hand finish, and take no more."""
@@ -173,58 +198,58 @@ class Corrections:
             pass
 
     @contextmanager
-    def _changing(self, key: str) -> Iterator[tuple[LiveCamera, Answer]]:
+    def changing(self) -> Iterator[None]:
         with self._lock:
             if self._is_closed:
                 raise InputError("pgc is stopping; try again once it is back")
             if not self.site.config.storage:
                 raise InputError(NO_STATE)
             try:
-                yield self.find(key)
+                yield
             finally:
                 self.revision += 1
 
-    def _change_examples(
-        self, camera: LiveCamera, classifier: Classifier, change: Callable[[], None]
+    def _remember(self, change: str, holder: Calibration, example: Example, undo: Undo) -> None:
+        self._undos[change, holder, example.number, example.source] = undo
+        while len(self._undos) > HELD:
+            self._undos.popitem(last=False)
+
+    def _introduce(
+        self, camera: LiveCamera, answer: Answer, label: str, raises_events: bool
     ) -> None:
-        calibration, saver = classifier.calibration, self.site.savers[classifier]
-
-        def apply() -> tuple[Calibrator[Any], Calibrator[Any]]:
-            before = frozen(calibration.calibrator)
-            change()
-            return before, frozen(calibration.calibrator)
-
-        with saver.writing:
-            before, after = self.site.change(camera, apply)
-            try:
-                saver.file.save(after)
-            except (OSError, PgcError):
-                self.site.change(camera, partial(setattr, calibration, "calibrator", before))
-                raise
+        """Choose a new label's events: in all of a group, and a quiet subject's in every zone."""
+        holder = self.holders(camera, answer)[0]
+        for each in self.site.cameras.values():
+            answers = each.pipeline.latest.answers
+            sharing = [x for x in answers if self.holders(each, x)[:1] == [holder]]
+            if raises_events and not answer.zone.group:
+                sharing = [x for x in sharing if x.zone.key == answer.zone.key]
+            if sharing:
+                self._choose_events(each, sharing, label, raises_events)
 
     def _choose_events(
         self, camera: LiveCamera, answers: Sequence[Answer], label: str, raises_events: bool
     ) -> None:
-        """Only what differs from the site file is kept, so a later edit of that takes effect."""
+        """Only what differs from the site file and the camera is kept, so a change there counts."""
         with self.site.choosing(camera) as choices:
             for zone in (answer.zone for answer in answers):
-                key, only = camera.pipeline.origin.key(zone.name), list(map(label_key, zone.only))
-                if raises_events == (not only or label_key(label) in only):
-                    choices.events.get(key, {}).pop(label, None)
-                else:
-                    choices.events.setdefault(key, {})[label] = raises_events
+                is_listed = not zone.only or label_key(label) in map(label_key, zone.only)
+                events = choices.feeds[zone.key].events
+                events.pop(label, None)
+                inherited = inherited_events(zone, camera.pipeline.config)
+                if raises_events != inherited.get(label, is_listed):
+                    events[label] = raises_events
 
 
-def _retired(earlier: list[str], classifier: Classifier, examples: Iterable[Example]) -> list[str]:
-    """Let `only` go on naming a taught label, or the next start would be refused."""
-    return sorted({*earlier, *{x.label for x in examples} - set(classifier.bundle.manifest.labels)})
-
-
-def _check_zone(name: str, region: Sequence[float]) -> None:
-    left, top, width, height = region
-    if not is_name(name):
-        raise InputError(f"the zone needs a name of 1 to {LONGEST_NAME} characters; type one")
-    if not (min(left, top) >= 0 and max(left + width, top + height) <= 1 + 1e-9):
-        raise InputError("the zone reaches past the picture; draw it within")
-    if not min(width, height) >= SMALLEST_ZONE:
-        raise InputError("the zone is too small; draw it larger")
+def _check_example(still: Still, label: str, answer: Answer, is_new: bool) -> None:
+    is_subject = still.caption.box is not None
+    if not label:
+        raise InputError("the label is empty; type one")
+    if not still.suits(answer):
+        raise InputError("another model saw that frame; choose a newer one")
+    if is_subject != (answer.zone.watch == "subjects"):
+        wanted = "the whole scene" if is_subject else "a subject in it"
+        raise InputError(f"an example here is of {wanted}; choose another frame")
+    if is_new and answer.zone.among:
+        fix = "under Edit zone" if answer.zone.is_drawn and not is_subject else "to among"
+        raise InputError(f"this has only the labels {', '.join(answer.labels)}; add yours {fix}")

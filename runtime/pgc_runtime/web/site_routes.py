@@ -11,6 +11,7 @@ from pgc_runtime.config.choices import DrawnZone
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.routes import route
 from pgc_runtime.web.site_views import SiteViews
+from pgc_runtime.web.zone_changes import ZoneChanges
 
 
 class Now(Struct):
@@ -52,7 +53,17 @@ class Drawing(DrawnZone, kw_only=True):
     is_new: bool = True
 
 
+class OfUnused(Struct):
+    unused: str
+
+
+class TakingUp(OfUnused):
+    feed: str
+
+
 def site_routes(site: Corrections, views: SiteViews) -> list[Route]:
+    zones = ZoneChanges(site)
+
     def hold_live(asked: OfFeed) -> dict[str, Any]:
         whole, *subjects = (asdict(still.caption) for still in site.hold_live(asked.feed))
         return (subjects[0] if subjects else whole) | {"subjects": subjects}
@@ -63,7 +74,9 @@ def site_routes(site: Corrections, views: SiteViews) -> list[Route]:
         return {"example": asdict(example)} | now
 
     def draw(x: Drawing) -> None:
-        site.draw(x.feed, x.name, DrawnZone(x.region, x.watch, x.ignore), x.is_new)
+        zones.draw(
+            x.feed, x.name, DrawnZone(x.region, x.watch, x.ignore, x.among, x.group), x.is_new
+        )
 
     def now(asked: Now) -> dict[str, Any]:
         return views.now(msgspec.json.decode(asked.shown, type=dict[str, str]))
@@ -76,7 +89,11 @@ def site_routes(site: Corrections, views: SiteViews) -> list[Route]:
         route("POST /hold-live", OfFeed, hold_live),
         route("POST /teach", Teaching, teach),
         route("POST /forget", Forgetting, lambda x: site.forget(x.feed, x.number, x.source)),
+        route("POST /unteach", Forgetting, lambda x: site.forget(x.feed, x.number, x.source, True)),
+        route("POST /restore", Forgetting, lambda x: site.restore(x.feed, x.number, x.source)),
         route("POST /watch", Watching, lambda x: site.choose_events(x.feed, x.label, x.events)),
         route("POST /draw", Drawing, draw),
-        route("POST /erase", OfFeed, lambda x: site.erase(x.feed)),
+        route("POST /erase", OfFeed, lambda x: zones.erase(x.feed)),
+        route("POST /take-up", TakingUp, lambda x: zones.take_up(x.unused, x.feed)),
+        route("POST /discard", OfUnused, lambda x: zones.discard(x.unused)),
     ]

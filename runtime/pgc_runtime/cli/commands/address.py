@@ -13,7 +13,7 @@ def address(site: Path) -> None:
 
     SITE is the file that pgc serve was given, or its storage folder.
     """
-    from pgc_runtime.config.file import read_site
+    from pgc_runtime.config.file import storage_of
     from pgc_runtime.web.access import kept_address
 
-    click.echo(kept_address(read_site(site).storage or site if site.is_file() else site))
+    click.echo(kept_address(storage_of(site) if site.is_file() else site))

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,18 @@ class Address(click.types.StringParamType):
         return [rv]  # a pipeline or a password may hold spaces
 
 
-@click.command(context_settings={"show_default": True})
+class TakingLabels(click.Command):
+    """`--among` takes the words after it, up to the next flag, file or URL."""
+
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in arguments:
+            is_label = not (word.startswith("-") or "://" in word or os.path.exists(word))  # noqa: PTH110 (never raises)
+            spread += ["--among", word] if is_label and spread[-2:-1] == ["--among"] else [word]
+        return super().parse_args(context, spread)
+
+
+@click.command(cls=TakingLabels, context_settings={"show_default": True})
 @bundle_argument
 @click.argument("inputs", nargs=-1)
 @classifier_options
@@ -38,6 +50,12 @@ class Address(click.types.StringParamType):
     type=WATCH,
     help="One label for the whole picture, or whatever comes into view.  "
     "[default: subjects for the events of a CLIP or SigLIP bundle, and otherwise scene]",
+)
+@click.option(
+    "--among",
+    multiple=True,
+    metavar="LABEL ...",
+    help="Choose among these labels alone, which may be taught ones.",
 )
 @click.option(
     "--hop",
