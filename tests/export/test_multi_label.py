@@ -16,6 +16,7 @@ from pgc_export.registry import load_backbone
 from pgc_runtime import Classifier
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.cli.main import main
+from servers import Serve, wait_for
 from tiny_models import TINY, tiny_cav_mae, write_plain_checkpoint, write_tiny_hf
 
 SOUND = chirps(16_000, 0.975)
@@ -64,6 +65,28 @@ def test_each_label_has_its_score_and_its_events(audioset):
     assert scores["Animal"] > scores["Dog"] > 0.9 > 0.01 > scores["Fire"]
     assert [x["label"] for x in run_lines(bundle, sound, "--events")] == ["Animal", "Dog"]
     assert "%), Dog (9" in invoke(main, "run", bundle, sound).stdout
+
+
+def test_a_site_raises_them_too(audioset):
+    source = write_sound("dog.wav", 30)
+    Path("site.toml").write_text(f'bundle = "{audioset[0]}"\n[cameras.yard]\nsource = "{source}"')
+    with Serve(Path("site.toml").resolve()) as run:
+        wait_for(lambda: run.lines[1:])
+        assert [(x["event"], x["label"]) for x in run.lines] == [
+            ("start", "Animal"),
+            ("start", "Dog"),
+        ]
+        assert run.end() == 0
+
+
+def test_its_events_are_counted_for_each_label(audioset):
+    Path("spans.csv").write_text("label,start,end\nDog,0,4\nFire,0,4\n")
+    invoke(
+        main, "eval", audioset[0], write_sound("dog.wav", 4), "--spans", "spans.csv", "--no-html"
+    )
+    mistakes = json.loads(Path("pgc-eval/results.json").read_text())["mistakes"]
+    found = {(x["kind"], x["label"]) for x in mistakes}
+    assert found == {("missed visit", "Fire"), ("false event", "Animal")}
 
 
 def test_what_it_cannot_do_is_said(audioset):
