@@ -31,15 +31,12 @@ def status(url, body=None, **headers):
         return error.code
 
 
-def test_the_lasting_token_goes_to_a_terminal_and_to_the_command_but_not_to_a_log(
-    site, monkeypatch
-):
+def test_the_lasting_token_goes_to_a_terminal_and_to_the_command_but_not_to_a_log(site):
     path, environment = site
     storage = path.with_name("site-state")
     assert "start pgc serve first" in invoke(main, "address", storage).stderr
     with Serve(path, environment=environment) as run:
         run.says(f"pgc address {storage}")
-        monkeypatch.setenv("FILM", environment["FILM"])
         [address] = {invoke(main, "address", x).stdout.strip() for x in (path, storage)}
         assert status(address) == 200
         assert run.end() == 0

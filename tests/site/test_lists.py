@@ -16,6 +16,7 @@ from pgc_runtime.outputs.stills import Caption, Still, as_jpeg
 from servers import Serve, wait_for
 
 LONG = "a delivery van and its driver, waiting at the far gate beside the bins, number 12"
+CORNER = 0.8, 0.1, 0.2, 0.2
 NOON, PAST_EVENTS = datetime(2025, 3, 1, 12).timestamp(), 2100  # one a minute
 
 
@@ -33,7 +34,7 @@ def run(demo_bundle, film, tmp_path_factory):
         archive._database.execute("PRAGMA synchronous = OFF")
         for index in range(PAST_EVENTS):
             label, start = LONG if index % 100 == 0 else "a dog", NOON + 60 * index
-            caption = Caption(str(index), "shed", start, [(label, 1)], (0, 0, 1, 1), 16 / 9, False)
+            caption = Caption(str(index), "shed", start, [(label, 1)], CORNER, 16 / 9, False)
             archive.start_event(Still(caption, picture, None, {"fused": ones}, ones[0]), label, 0.9)
             archive.end_event(str(index), label, 0.9, 149)
     with Serve(folder / "site.toml") as run:
@@ -127,6 +128,9 @@ def test_the_whole_past_can_be_reached_by_date_and_filters_outlast_a_reload(page
     assert title.evaluate("x => x.scrollHeight <= x.clientHeight")
     assert fits(page)
     small = cards.last.get_by_role("button", name="Enlarge")
+    view, zone = (small.locator(x).bounding_box() for x in (".view", ".crop"))
+    assert zone["width"] == pytest.approx(view["width"] / 2, abs=1)
+    assert zone["x"] + zone["width"] == pytest.approx(view["x"] + view["width"], abs=1)
     small.tap()
     expect(small.locator("img")).to_have_js_property("naturalWidth", 400)
     expect(page.locator("#large img")).to_have_js_property("naturalWidth", 960)

@@ -2,7 +2,8 @@
 "use strict";
 const PATIENCE = 10_000, PATIENCE_FOR_MEDIA = 60_000, PATIENCE_FOR_CHANGES = 120_000;  // milliseconds
 const TOAST = 9_000, RETRY = 2_000, DOUBLE_TAP = 500;
-const FINGER = 40, PICTURES_AT_ONCE = 2;  // pixels; requests
+const FINGER = 40;  // pixels
+const PICTURES_AT_ONCE = 2, MOST_ZOOM = 4;
 const NOTHING = "nothing";  // the label of a subject that fits no other
 const token = location.search.match(/[?&]token=(.*)/)?.[1];  // as it is spelt there, which the server reads
 const $ = (selector, within = document) => within.querySelector(selector);
@@ -97,16 +98,26 @@ function loadWanted() {
   }
 }
 
-function viewOf(caption, isSmall = false) {
+// A small zone is shown close up, with as much again of its surroundings. A subject keeps its whole scene.
+function closeUp({ crop: [left, top, width, height], box }) {
+  const side = box ? 1 : Math.min(Math.max(2 * width, 2 * height, 1 / MOST_ZOOM), 1);
+  const start = middle => Math.min(Math.max(middle - side / 2, 0), 1 - side);
+  return [start(left + width / 2), start(top + height / 2), side];
+}
+
+function viewOf(caption, { isSmall = false, isWhole = false } = {}) {
   const image = Object.assign(new Image(), { alt: `${titleOfKey(caption.feed)} at ${moment(caption.time)}` });
-  const crop = element("div", "crop"), view = element("div", "view awaited", image, crop);
+  const crop = element("div", "crop"), view = element("div", "view kept awaited", image, crop);
   view.style.setProperty("--aspect", caption.aspect);
-  place(crop, caption.box ?? caption.crop);
+  const [x, y, side] = isWhole ? [0, 0, 1] : closeUp(caption);
+  const seen = ([left, top, width, height]) => [left - x, top - y, width, height].map(share => share / side);
+  place(image, seen([0, 0, 1, 1]));
+  place(crop, seen(caption.box ?? caption.crop));
   crop.classList.toggle("subject", Boolean(caption.box));
   image.onload = () => { URL.revokeObjectURL(image.src); view.classList.remove("awaited"); };
   const ask = () => isSmall ? nearScreen.observe(view) : view.load();
   view.load = () => mediaUrl("picture", caption.id, isSmall).then(url => image.src = url, error =>
-    error.status === 400 ? view.className = "view lost" : setTimeout(() => view.isConnected && ask(), RETRY));
+    error.status === 400 ? view.classList.replace("awaited", "lost") : setTimeout(() => view.isConnected && ask(), RETRY));
   ask();
   return view;
 }
@@ -124,10 +135,11 @@ function toast(text, ...actions) {
   shown.replaceChildren(text, ...actions);
   noteChange();
   clearTimeout(toast.timer);
-  const fade = () => shown.matches(":focus-within, :hover") ? toast.timer = setTimeout(fade, TOAST) : shown.replaceChildren();
+  const fade = () => shown.matches(matchMedia("(hover)").matches ? ":focus-within, :hover" : ":focus-within") ? toast.timer = setTimeout(fade, TOAST) : shown.replaceChildren();
   toast.timer = setTimeout(fade, TOAST);
 }
 
+$("#toast").onclick = ({ target, currentTarget }) => target === currentTarget && target.replaceChildren();  // it may cover a button
 $("#toast").addEventListener("focusin", ({ relatedTarget }) => toast.origin = relatedTarget ?? $("nav [aria-current]"));
 
 // The control that was clicked takes no other click until the action is over.
@@ -159,7 +171,8 @@ addEventListener("keydown", event => event.repeat && event.key === "Enter" && ev
 addEventListener("mousedown", event => isStray(event) && event.preventDefault(), { capture: true });  // keeps the focus
 addEventListener("click", event => {
   const control = controlOf(event), { clientX: x, clientY: y } = event;
-  if (isStray(event) || control.matches("[aria-disabled=true], button[aria-busy]")) {
+  const isRepeated = event.detail > 1 && control === lastTap?.control && control.matches("button.change");
+  if (isStray(event) || isRepeated || control.matches("[aria-disabled=true], button[aria-busy]")) {
     event.preventDefault();
     event.stopPropagation();
   } else if (event.detail) lastTap = { control, x, y, box: control.getBoundingClientRect(), time: performance.now() };

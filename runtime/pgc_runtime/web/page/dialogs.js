@@ -37,7 +37,7 @@ function enlarge(caption, card) {
   const dialog = $("#large"), lines = [...card.querySelectorAll(".words p, .tags > *")].map(x => x.textContent);
   $("h2", dialog).textContent = $("strong", card).textContent;
   $(".about", dialog).textContent = lines.filter(Boolean).join(" · ");
-  $(".still", dialog).replaceChildren(viewOf(caption));
+  $(".still", dialog).replaceChildren(viewOf(caption, { isWhole: true }));
   show(dialog);
 }
 

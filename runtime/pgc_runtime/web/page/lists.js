@@ -5,7 +5,7 @@ const PAUSE = 700, QUIET_PAUSE = 5000;  // milliseconds between checks of a list
 const speaker = new Audio();
 
 function item(caption, title, lines, tags, actions) {
-  const still = caption?.crop ? button(viewOf(caption, true), () => enlarge(caption, still.parentNode), "still")
+  const still = caption?.crop ? button(viewOf(caption, { isSmall: true }), () => enlarge(caption, still.parentNode), "still")
     : element("div", "still", caption?.has_sound ? "Sound only" : "No picture kept");
   if (caption?.crop) still.ariaLabel = "Enlarge the picture";
   if (caption?.has_sound) actions.unshift(button("Listen", orToast(async () => (await load(speaker, caption)).play())));
@@ -152,10 +152,10 @@ async function refreshList(now) {
   const own = listing, list = LISTS[tab], cards = cardsOf(), onScreen = cards.filter(isInView);
   // On its own tab, the badge counts the cards that are left to label.
   const doubts = tab === "doubts" && cards.length ? cards.filter(x => !x.matches(".done")).length : now.doubts;
-  if (doubts !== undefined) Object.assign($("#doubt-count"), { hidden: !doubts, textContent: doubts });
+  Object.assign($("#doubt-count"), { hidden: !doubts, textContent: doubts });
   options($("#filters").feed, "All cameras", feeds.map(feed => [feed.key, titleOf(feed)]), own.filters.feed);
 
-  const state = `${now.revision ?? now} ${now.doubts} ${onScreen[0]?.key} ${onScreen.length}`;
+  const state = `${now.revision} ${now.doubts} ${onScreen[0]?.key} ${onScreen.length}`;
   if (own.isBusy || performance.now() - own.checked < (state === own.state ? QUIET_PAUSE : PAUSE)) return;
   Object.assign(own, { isBusy: true, state });
   try {
