@@ -63,8 +63,10 @@ def history_routes(site: Corrections, views: SiteViews) -> list[Route]:
             taught = views.taught()
             labels = {x: taught.get(x) for x in asked.shown.split(",")}
             return {"ids": [x.caption.id for x in found], "taught": labels}
-        # Held, as a less sure frame may replace one while it is on the screen.
-        items = [{"caption": asdict(site.hold(x).caption)} for x in found[: asked.count]]
+        # A less sure frame may replace one that is on the screen. The last held is the last to go.
+        for still in reversed(listed := found[: asked.count]):
+            site.hold(still)
+        items = [{"caption": asdict(x.caption)} for x in listed]
         return {"items": items, "more": len(found) > asked.count}
 
     def picture(asked: OfMedia) -> Response:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import uvicorn
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.routing import Route, Router
@@ -86,7 +87,8 @@ class Preview:
         page, policy = whole_page()
         views = SiteViews(site)
         routes = [*site_routes(site, views), *history_routes(site, views)]
-        self._router = Router([Route("/", HTMLResponse(page), methods=["GET"]), *routes], False)
+        router = Router([Route("/", HTMLResponse(page), methods=["GET"]), *routes], False)
+        self._router = GZipMiddleware(router, compresslevel=1)  # for a phone's link, at little cost
         config = uvicorn.Config(
             self._guarded,
             interface="asgi3",
