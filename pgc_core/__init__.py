@@ -1,6 +1,6 @@
 """Calibrators that learn from unlabelled features, for any model with a linear head."""
 
-from pgc_core.calibrator import Calibrator
+from pgc_core.calibrator import Calibrator, step_all
 from pgc_core.errors import InputError, MemoryLimitError, PgcError, StateError
 from pgc_core.examples import Example
 from pgc_core.methods import DEFAULT_METHOD, METHODS, create_calibrator, load_calibrator
@@ -16,4 +16,5 @@ __all__ = [
     "StateError",
     "create_calibrator",
     "load_calibrator",
+    "step_all",
 ]

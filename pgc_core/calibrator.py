@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import prod
 from numbers import Real
@@ -21,6 +21,7 @@ from pgc_core.state_file import Snapshot, write_snapshot
 
 FUSED = "fused"
 LARGEST_FEATURE = 1e12  # sums of squares of such numbers still fit float32
+BARRED = -1e4  # added to the logit of a label that is not among those to choose from
 REAL_KINDS = ("real floating", "integral")
 
 State = TypeVar("State")
@@ -68,7 +69,8 @@ class Calibrator(ABC, Generic[State]):
         self.xp, self.device = array_namespace(self.weight), device(self.weight)
         self.dtype, (known, self.width) = self.weight.dtype, self.weight.shape
         stored = (x.astype("<f4").tobytes() for x in head_arrays(self.heads).values())
-        self.model_id = identity.model_id or hashlib.sha256(b"".join(stored)).hexdigest()
+        self._head_id = hashlib.sha256(b"".join(stored)).hexdigest()
+        self.model_id = identity.model_id or self._head_id
         self.signature, self._inherited_id = tuple(identity.signature), self.model_id
         labels = tuple(identity.labels) or tuple(f"class {index}" for index in range(known))
         self.catalogue = Catalogue(labels, known)
@@ -93,6 +95,10 @@ class Calibrator(ABC, Generic[State]):
         """Estimate how many numbers the method holds, before any is allocated."""
         return classes * width
 
+    @classmethod
+    def stored_options(cls, snapshot: Snapshot) -> dict[str, Any]:
+        return snapshot.options
+
     @abstractmethod
     def _initial_state(self) -> State: ...
 
@@ -105,6 +111,15 @@ class Calibrator(ABC, Generic[State]):
     @abstractmethod
     def _step(self, features: Features, novelty: Mapping[str, float]) -> Array: ...
 
+    @classmethod
+    def _step_each(
+        cls, cameras: Sequence[Any], features: Features, novelties: Sequence[Mapping[str, float]]
+    ) -> Array:
+        """Step calibrators of one head and the same options, each with its row of `features`."""
+        rows = ({x: y[i : i + 1, :] for x, y in features.items()} for i in range(len(cameras)))
+        each = zip(cameras, rows, novelties, strict=True)
+        return cameras[0].xp.concat([x._step(row, novelty) for x, row, novelty in each])
+
     def predict(self, features: Features) -> Array:
         """Map (n, width) features per view to (n, classes) logits, and learn nothing."""
         return self._restricted(self._predict(self._checked(features)))
@@ -115,14 +130,16 @@ class Calibrator(ABC, Generic[State]):
         `novelty` says how much of a view is new since the last step, from 0 to 1 (the default).
         """
         features = self._checked(features)
+        return self._restricted(self._step(features, self._novelty(features, novelty)))
+
+    def _novelty(self, features: Features, novelty: Mapping[str, float] | None) -> dict[str, float]:
         novelty = novelty or {}
         for view, share in novelty.items():
             if view not in self.views or not isinstance(share, Real) or not 0 <= float(share) <= 1:
                 raise InputError(
                     f"novelty of {view!r} is {share}; give one of {self.views} a share from 0 to 1"
                 )
-        shares = {view: float(novelty.get(view, 1)) for view in features}
-        return self._restricted(self._step(features, shares))
+        return {view: float(novelty.get(view, 1)) for view in features}
 
     def teach(
         self,
@@ -162,17 +179,17 @@ class Calibrator(ABC, Generic[State]):
 
         It is NaN for an example of a subject, and for one whose label the model has dropped.
         """
-        rows = np.concatenate([self.example_features(view) for view in self.views], axis=1)
-        indices = np.array([x.index for x in self.examples], float)
-        votes = np.exp(40 * (rows @ rows.T / len(self.views) - 1)) * (1 - np.eye(len(rows)))
-        own = np.sum(votes * (indices[:, None] == indices), axis=1)
-        return own / (votes @ np.isfinite(indices) + 1e-12) + 0 * indices
+        return np.zeros(0)
+
+    @property
+    def is_restricted(self) -> bool:
+        return bool(self._among)
 
     def _restricted(self, logits: Array) -> Array:
-        allowed = np.array([label in self._among for label in self.labels] if self._among else [])
-        if not allowed.any():
+        if not self._among or self._among.isdisjoint(self.labels):
             return logits
-        return logits - self.xp.asarray(1e4 * ~allowed, dtype=self.dtype, device=self.device)
+        barred = [0.0 if label in self._among else BARRED for label in self.labels]
+        return logits + self.xp.asarray(barred, dtype=self.dtype, device=self.device)
 
     def example_features(self, view: str) -> Numbers:
         """Return (examples, width) at unit length, with zeros where an example lacks the view."""
@@ -295,6 +312,43 @@ class Calibrator(ABC, Generic[State]):
 
     def _is_in_range(self, views: Sequence[Array]) -> bool:
         return float(self.xp.max(self.xp.abs(self.xp.concat(views, axis=1)))) <= LARGEST_FEATURE
+
+
+def step_all(
+    calibrators: Sequence[Calibrator[Any]],
+    frames: Sequence[Features],
+    novelties: Sequence[Mapping[str, float] | None] | None = None,
+) -> list[Array]:
+    """Step each calibrator with one frame, of (1, width) features, and return (1, classes) logits.
+
+    Those of one head and method go through the same array operations together. If any frame is
+    refused, none learns.
+    """
+    novelties = novelties or [None] * len(frames)
+    if not len(set(calibrators)) == len(calibrators) == len(frames) == len(novelties):
+        raise InputError("give each calibrator once, with one frame and one novelty")
+    groups: dict[Hashable, list[int]] = {}
+    for index, (x, frame) in enumerate(zip(calibrators, frames, strict=True)):
+        alike = x.method, x._head_id, x.views, x.classes, x.options, type(x.weight), x.dtype
+        groups.setdefault((*alike, str(x.device), *frame), []).append(index)
+    batches = []
+    for rows in groups.values():
+        first = calibrators[rows[0]]
+        given = {x: [first._as_numbers(x, frames[row][x]) for row in rows] for x in frames[rows[0]]}
+        shapes = [{x.shape for x in each} for each in given.values()]
+        if any(len(x) > 1 or x.pop()[:-1] != (1,) for x in shapes):
+            raise InputError(
+                "give each calibrator one frame, with (1, width) features in each view"
+            )
+        features = first._checked({view: first.xp.concat(x) for view, x in given.items()})
+        batches.append((rows, features, [first._novelty(features, novelties[x]) for x in rows]))
+    answers = {}
+    for rows, features, shares in batches:
+        cameras = [calibrators[row] for row in rows]
+        logits = cameras[0]._step_each(cameras, features, shares)
+        for place, row in enumerate(rows):
+            answers[row] = calibrators[row]._restricted(logits[place : place + 1, :])
+    return [answers[row] for row in range(len(frames))]
 
 
 def _size(array: Array) -> int:

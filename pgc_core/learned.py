@@ -52,13 +52,12 @@ def learned_gaussians(calibrator: Calibrator[Any]) -> dict[str, Learned]:
 
 
 def _of_memory(calibrator: Pgc, view: str) -> Statistics:
-    """Return the sums over the frames and examples that have a view."""
+    """Return the sums over the remembered frames that have a view."""
     memory, index = calibrator.state.memory, calibrator.views.index(view)
-    frames = memory.frames[: memory.end]
-    lengths = frames.lengths[:, index, None]
-    rows = frames.features[:, calibrator.layout.spans[index]] * lengths
-    statistics = Statistics.empty(np.zeros((calibrator.classes, rows.shape[1]), rows.dtype), 1)
-    statistics.add(rows, memory.labels[: memory.end] * (lengths > 0))
+    width, lengths = calibrator.heads[view].weight.shape[1], memory.frames.lengths[index]
+    rows = memory.frames.features[index, :, :width] * lengths
+    statistics = Statistics.empty(np.zeros((calibrator.classes, width), rows.dtype), 1)
+    statistics.add(rows, memory.labels[: memory.count] * (lengths > 0))
     return statistics
 
 

@@ -90,7 +90,7 @@ def _resumed(snapshot: Snapshot, like: Array | None) -> Calibrator[Any]:
         model_id=snapshot.model_id,
         labels=snapshot.labels[:known],
         signature=snapshot.signature,
-        **snapshot.options,
+        **METHODS[snapshot.method].stored_options(snapshot),
     )
     calibrator.restore(snapshot)
     return calibrator

@@ -26,7 +26,7 @@ class Entry:
 
     @property
     def value(self) -> Any:
-        return self.whole if self.rows is None else self.whole[: self.rows, ...]
+        return self.whole if self.rows is None else self.whole[..., : self.rows, :]
 
     def load(self, stored: Any) -> None:
         """Take over a stored value; raise ValueError if it could not be one of ours."""
@@ -42,7 +42,7 @@ class Entry:
         if self.rows is None:
             setattr(self.owner, self.attribute, loaded)
         else:
-            self.whole[: self.rows, ...] = loaded
+            self.whole[..., : self.rows, :] = loaded
 
 
 def dumped(entries: Mapping[str, Entry]) -> tuple[dict[str, Any], dict[str, Any]]:

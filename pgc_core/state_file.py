@@ -19,7 +19,7 @@ from pgc_core.atomic import replacing
 from pgc_core.errors import InputError, MemoryLimitError, StateError
 from pgc_core.examples import Example
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LARGEST_HEADER = 2**25  # bytes; it holds the labels and the list of examples
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError)  # raised by contents of another form
 

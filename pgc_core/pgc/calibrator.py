@@ -1,6 +1,7 @@
-"""pgc's steps in order: weigh a frame's evidence, choose and score a label, then learn."""
+"""pgc for one camera, or for many at once: answer a frame, remember it, and refit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,33 @@ import numpy as np
 from pgc_core.arrays import Array, Numbers, probabilities, to_numpy
 from pgc_core.calibrator import Calibrator, Features
 from pgc_core.examples import Catalogue
-from pgc_core.pgc import change, migration, scores, stored, teaching
-from pgc_core.pgc.evidence import Evidence, weigh
-from pgc_core.pgc.fit import Fit
-from pgc_core.pgc.frames import Frames, Heads
-from pgc_core.pgc.memory import KEY_WIDTH, Keys, Projected
-from pgc_core.pgc.options import FEWEST_FRAMES, PgcOptions
+from pgc_core.pgc import stored
+from pgc_core.pgc.frames import KEY_WIDTH, Frames, Heads, products
+from pgc_core.pgc.likelihood import Parameters, Posterior, gathered, posterior
+from pgc_core.pgc.memory import Memory
+from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.refit import Refit
-from pgc_core.pgc.state import PgcState
+from pgc_core.pgc.runs import Runs, forward
+from pgc_core.pgc.taught import Taught
 from pgc_core.schema import Entry
-from pgc_core.state_file import Snapshot
+from pgc_core.state_file import FORMAT_VERSION, Snapshot
 
 WHOLE_FRAME = 0.999  # of novelty, so that ten tenths make one despite rounding
-CLASSES_A_FRAME = 15  # of a large head, which space its first refits as one frame would
+FEWEST_NEW_FRAMES = 2  # for a refit
 QUICK_REFIT = 2**19  # numbers in the memory, up to which a whole refit runs in one frame
+FOLDS = 16  # in which the examples are left out
+
+
+@dataclass
+class PgcState:
+    taught: Taught
+    memory: Memory
+    fit: Parameters
+    runs: Runs
+    last_key: Numbers = field(default_factory=lambda: np.zeros(KEY_WIDTH))  # that was no repeat
+    novelty: Numbers = field(default_factory=lambda: np.zeros(()))  # gathered toward a whole frame
+    new_frames: int = 0  # since the last refit began
+    steps_left: int = 0  # of that refit
 
 
 class Pgc(Calibrator[PgcState]):
@@ -34,10 +48,16 @@ class Pgc(Calibrator[PgcState]):
 
     @classmethod
     def state_numbers(cls, classes: int, width: int, views: int, options: Any) -> int:
-        row = views * (width + classes + options.rank + 2) + classes + KEY_WIDTH
-        refit = 6 * options.capacity * classes
-        fit = views * (width + 2 * classes) * (options.rank + KEY_WIDTH)
-        return options.capacity * row + refit + fit + views * classes * width
+        row = views * (width + classes + 2) + classes + KEY_WIDTH
+        refit = (views + 4) * options.capacity * classes
+        return options.capacity * row + refit + views * (width + classes) * (options.rank + classes)
+
+    @classmethod
+    def stored_options(cls, snapshot: Snapshot) -> dict[str, Any]:
+        is_current = snapshot.format_version == FORMAT_VERSION
+        return {
+            x: y for x, y in snapshot.options.items() if is_current or x in stored.LASTING_OPTIONS
+        }
 
     @property
     def reliability(self) -> dict[str, float]:
@@ -45,205 +65,259 @@ class Pgc(Calibrator[PgcState]):
         return self._shares
 
     def cut(self) -> None:
-        self.state.prior.cut()
+        self.state.runs.is_cut, self.state.last_key = 1, np.zeros(KEY_WIDTH)
 
     def example_features(self, view: str) -> Numbers:
-        memory, span = self.state.memory, self.layout.spans[self.views.index(view)]
-        return to_numpy(memory.frames.features[: memory.examples, span])[self.catalogue.first_rows]
+        rows = self.state.taught.features[
+            self.views.index(view), :, : self.heads[view].weight.shape[1]
+        ]
+        return to_numpy(rows)[self.catalogue.first_rows]
 
     def example_rows(self, number: int) -> dict[str, Numbers]:
         rows = np.flatnonzero([x.number == number for x in self.catalogue.examples])
-        frames = self.state.memory.frames.take(rows)
-        features, lengths = to_numpy(frames.features), to_numpy(frames.lengths)
-        spans = enumerate(zip(self.views, self.layout.spans, strict=True))
-        return {v: features[:, x] * lengths[:, [i]] for i, (v, x) in spans if lengths[:, i].any()}
+        views = zip(self.heads.items(), to_numpy(self._example_rows(rows)), strict=True)
+        return {view: x[:, : head.weight.shape[1]] for (view, head), x in views if x.any()}
+
+    def held_out_scores(self) -> Numbers:
+        heads, catalogue, taught = self.layout, self.catalogue, self.state.taught
+        listed = np.array([-1 if x.index is None else x.index for x in self.examples], int)
+        scores, first = np.full(len(listed), np.nan), np.array(catalogue.first_rows, int)
+        for fold in range(min(FOLDS, len(listed))):
+            left_out = {x.number for x in self.examples[fold::FOLDS]}
+            rest = (
+                replace(x, index=None) if x.number in left_out else x for x in catalogue.examples
+            )
+            others = Taught(
+                heads, replace(catalogue, examples=tuple(rest)), taught.features, taught.lengths
+            )
+            frames = _scored(heads, self._example_rows(first[fold::FOLDS]), [others])
+            logits = others.logits(heads, frames, *self._contrast_of(others)) + heads.frozen(frames)
+            is_named = self.xp.maximum(
+                others.is_taught, heads.array(np.arange(self.classes) < heads.known)
+            )
+            chances = to_numpy(probabilities(self._restricted(logits)) * is_named)
+            scores[fold::FOLDS] = chances[np.arange(len(chances)), listed[fold::FOLDS]]
+        return np.where(listed < 0, np.nan, scores)
 
     def restore(self, snapshot: Snapshot) -> None:
-        if snapshot.format_version == 1:
-            features, labels = migration.drawn_frames(snapshot, self.options.capacity)
+        heads, labels = self.layout, snapshot.labels or self.labels
+        self.catalogue = Catalogue(labels, heads.known, snapshot.examples)
+        examples = len(snapshot.examples)
+        if snapshot.format_version < FORMAT_VERSION:
+            widths = [head.weight.shape[1] for head in self.heads.values()]
+            views, labels = stored.earlier_frames(snapshot, widths, self.options.capacity)
             if len(labels):
-                frames = self.layout.frames(self._checked(features))
-                self._adopt(frames, self.layout.array(np.eye(self.classes)[labels]))
+                rows = heads.padded(self._checked(views))
+                self._adopt(
+                    rows[:, :examples, :], rows[:, examples:, :], heads.array(labels[examples:])
+                )
             return
-        self.catalogue = Catalogue(snapshot.labels, self.catalogue.known, snapshot.examples)
-        self.state = state = self._initial_state()
-        state.memory.end = snapshot.numbers[stored.ROWS]
+        features, lengths = (
+            heads.array(snapshot.arrays[x]) for x in (stored.EXAMPLES, stored.EXAMPLE_LENGTHS)
+        )
+        self.state = state = self._empty_state(Taught(heads, self.catalogue, features, lengths))
+        state.memory.count = snapshot.numbers[stored.COUNT]
         if not 0 <= state.memory.count <= self.options.capacity:
             raise ValueError("the memory has another size")
         super().restore(snapshot)
-        state.refit_steps = min(state.refit_steps, len(self._refit().steps()))
+        state.steps_left = min(state.steps_left, heads.views + 2)
 
     def _entries(self) -> dict[str, Entry]:
         return stored.entries(self.state)
 
     def _initial_state(self) -> PgcState:
+        self.layout = heads = Heads(self.heads)
+        none = heads.zeros(heads.views, 0, heads.width), heads.zeros(heads.views, 0, 1)
+        return self._empty_state(Taught(heads, self.catalogue, *none))
+
+    def _empty_state(self, taught: Taught) -> PgcState:
+        heads, classes, options = self.layout, self.classes, self.options
         self._shares: dict[str, float] = {}
-        self._repeats = 0
-        self._leading: dict[tuple[str, ...], Array] = {}
-        self.layout = Heads(self.heads, self.classes)
-        self._keys = Keys(self.layout)
-        return PgcState.empty(self.layout, len(self.catalogue.examples), self.options)
+        self._contrast: tuple[Array, Array] | None = None  # made when it is first needed
+        memory = Memory(heads, classes, options.capacity)
+        return PgcState(taught, memory, Parameters(heads, classes, options.rank), Runs(classes))
 
     def _predict(self, features: Features) -> Array:
-        prior, answers = self.state.prior, []
-        belief, turnover = prior.drawn(prior.belief), float(self.state.turnover)
-        for row in _rows(features):
-            evidence, *_ = self._weigh(row)
-            answers.append(scores.answer(evidence, prior, belief, turnover, self.options))
-        return self.layout.array(answers)
+        return _answer([self], features, None)
 
     def _step(self, features: Features, novelty: Mapping[str, float]) -> Array:
-        new = sum(novelty.values()) / len(features)
-        return self.layout.array([self._step_frame(row, new) for row in _rows(features)])
+        count = next(iter(features.values())).shape[0]
+        rows = ({x: y[row : row + 1, :] for x, y in features.items()} for row in range(count))
+        return self.xp.concat([_answer([self], row, [novelty]) for row in rows])
 
-    def _projected(self, frames: Frames) -> Projected:
-        heads = self.layout
-        return Projected(frames, self._keys(heads, frames), self.state.fit.points(heads, frames))
+    @classmethod
+    def _step_each(
+        cls, cameras: Sequence["Pgc"], features: Features, novelties: Sequence[Mapping[str, float]]
+    ) -> Array:
+        return _answer(cameras, features, novelties)
 
-    def _weigh(self, features: Features) -> tuple[Evidence, Projected, Array]:
-        """Return a frame's evidence; and the frame and its logits, on the device."""
-        heads, given = self.layout, tuple(features)
-        if given not in self._leading:
-            present = heads.array([[view in given for view in self.views]])
-            self._leading[given] = heads.leading(present)[0, :]
-        frame = self._projected(heads.frames(features))
-        evidence, logits = weigh(heads, self.state, frame, self._leading[given], self.options)
-        shares = zip(self.views, evidence.reliability.tolist(), strict=True)
-        self._shares = {view: share for view, share in shares if view in features}
-        return evidence, frame, logits
+    def _contrast_of(self, taught: Taught) -> tuple[Array, Array]:
+        fit = self.state.fit
+        return taught.contrast(self.layout, fit.centres, float(fit.variety[0, 0]), self.options)
 
-    def _step_frame(self, features: Features, novelty: float) -> Numbers:
-        state, options, prior = self.state, self.options, self.state.prior
-        evidence, frame, logits = self._weigh(features)
-        if self._is_outlier(evidence.lengths):
-            return evidence.frozen
-        state.novelty += novelty
-        is_whole = state.novelty >= WHOLE_FRAME
-        state.novelty -= is_whole
-        # A repeat leaves the state alone, but the next frame that counts knows of the stillness.
-        self._repeats += not novelty and not evidence.variety
-        if is_whole:
-            kept = options.prior_frames / (1 + options.prior_frames)
-            state.turnover *= kept ** (1 + self._repeats)
-            state.turnover += (1 - kept) * evidence.variety
-            self._repeats = 0
-        has_moved = is_whole and evidence.from_scene >= options.repeat
-        belief = prior.belief if has_moved else prior.previous
-        answer = scores.answer(evidence, prior, belief, float(state.turnover), options)
+    def _lessons(self, frames: Frames) -> Array:
+        """Return what the examples, and the choice of labels, add to (n, classes) logits."""
+        taught = self.state.taught
+        if taught.is_empty:
+            return self._restricted(self._zeros(1, self.classes))
+        self._contrast = self._contrast or self._contrast_of(taught)
+        return self._restricted(taught.logits(self.layout, frames, *self._contrast))
 
-        if state.refit_steps:
-            self._refit().steps()[-state.refit_steps]()
-            state.refit_steps -= 1
-            frame = self._projected(frame.frames)  # as the subspace may have moved
-        if has_moved:
-            state.scene[0:1] = frame.frames
-            prior.learn(evidence.logits, options)
-            if evidence.from_memory >= options.repeat or not state.memory.count:
-                state.usual_lengths = np.where(
-                    evidence.lengths, evidence.lengths, state.usual_lengths
-                )
-                self._remember(frame, probabilities(logits))
-        return answer
+    def _advance(self, novelty: Mapping[str, float], key: Numbers) -> tuple[bool, bool]:
+        """Tell whether a whole frame's worth is new, and whether that differs from the last."""
+        state = self.state
+        state.novelty += sum(novelty.values()) / len(novelty) * key.any()
+        if state.novelty < WHOLE_FRAME:
+            return False, False
+        state.novelty -= 1
+        if has_moved := bool(np.square(key - state.last_key).sum() >= self.options.repeat):
+            state.last_key = key.copy()
+        return True, has_moved
 
-    def _is_outlier(self, lengths: Numbers) -> bool:
-        """Tell whether a frame is zeros, or out of all proportion. If most are, start afresh."""
-        state, limit = self.state, self.options.outlier
-        pairs = zip(lengths.tolist(), state.usual_lengths.tolist(), strict=True)
-        if not any(x and usual and not 1 / limit < x / usual < limit for x, usual in pairs):
-            is_blank = not lengths.any()
-            state.outliers *= is_blank
-            return is_blank
-        state.outliers += 1
-        if state.outliers >= state.memory.count:
-            state.usual_lengths[:], state.outliers = 0, 0
-            self._start_afresh(0)
-        return True
+    def _learn(self, frames: Frames, found: Posterior, row: int, key: Numbers | None) -> None:
+        """Remember a row that has a `key`, unless its like is there, and go on with a refit."""
+        state, memory, options = self.state, self.state.memory, self.options
+        if key is not None and memory.distance(key) >= options.repeat:
+            if memory.count == options.capacity:
+                memory.make_room(self.layout)
+            rows = slice(row, row + 1)
+            memory.add(
+                frames.rows(row, row + 1), found.labels[rows, :], found.none[rows, :], key[None]
+            )
+            state.new_frames += 1
+        due = max(
+            FEWEST_NEW_FRAMES, options.growth * min(memory.count - state.new_frames, options.window)
+        )
+        if not state.steps_left and state.new_frames >= due:
+            state.new_frames, state.steps_left = 0, self.layout.views + 2
+        if state.steps_left:
+            size = memory.count * self.layout.views * (self.layout.width + self.classes)
+            self._refit(state.steps_left if size <= QUICK_REFIT else 1)
 
-    def _remember(self, frame: Projected, label: Array) -> None:
-        heads, state, memory, options = self.layout, self.state, self.state.memory, self.options
-        if memory.count == options.capacity:
-            memory.make_room(heads, max(1, int(options.capacity * min(options.growth, 0.5))))
-        memory.put(memory.end, frame, label)
-        state.unfitted += 1
-        state.untested += 1
-        if state.untested * change.PARTS >= options.window and memory.count >= 2 * options.window:
-            state.untested = 0
-            if change.has_changed(heads, state.fit, memory, options):
-                self._start_afresh(options.window)
-        # With a large head, a refit is dear however few the frames are.
-        size = max(memory.count, heads.classes / CLASSES_A_FRAME)
-        if state.unfitted >= max(2, options.growth * size) and not state.refit_steps:
-            self._begin_refit()
+    def _refit(self, steps: int) -> None:
+        """Run so many steps of the round that is under way: the stream, each view, the labels."""
+        state = self.state
+        refit = Refit(self.layout, state.memory, state.fit, self.options)
+        for _ in range(steps):
+            state.steps_left -= 1
+            if state.steps_left > self.layout.views:
+                refit.fit_stream(state.taught, state.runs.in_runs)
+                self._contrast = None
+            elif state.steps_left:
+                refit.fit_view(state.steps_left - 1, state.taught)
+            else:
+                refit.relabel(self._lessons(refit.frames))
 
-    def _start_afresh(self, kept: int) -> None:
-        """Forget all but the examples and the newest frames."""
-        heads, state, memory = self.layout, self.state, self.state.memory
-        memory.keep(heads, np.arange(memory.count - kept, memory.count))
-        state.fit = Fit.empty(heads, self.options.rank, memory.examples > 0)
-        state.prior.counts[:] = 0
-        self._begin_refit(at_once=True)
-
-    def _refit(self) -> Refit:
-        return Refit(self.layout, self.state.memory, self.state.fit, self.options)
-
-    def _begin_refit(self, at_once: bool = False) -> None:
-        state, memory, heads = self.state, self.state.memory, self.layout
-        state.unfitted = state.refit_steps = 0
-        if memory.end < FEWEST_FRAMES:
-            if memory.examples:
-                frozen = heads.frozen(memory.frames[: memory.examples])
-                teaching.fit_contrasts(heads, state.fit, memory, frozen, heads.zero, self.options)
-            return
-        steps = self._refit().steps()
-        if at_once or memory.end * (heads.spans[-1].stop + heads.classes) <= QUICK_REFIT:
-            for step in steps:
-                step()
-        else:
-            state.refit_steps = len(steps)
+    def _example_rows(self, rows: Numbers) -> Array:
+        """Return (views, rows, width) features of examples, as they came."""
+        heads, taught = self.layout, self.state.taught
+        return heads.take(taught.features, rows) * heads.take(taught.lengths, rows)
 
     def _carry_over(
         self, earlier: "Pgc", catalogue: Catalogue, new: Features | None = None
     ) -> None:
-        before, memory, listed = earlier.state, earlier.state.memory, earlier.catalogue
-        kept = {example.number for example in catalogue.examples}
-        rows = np.flatnonzero([example.number in kept for example in listed.examples])
-        places = listed.places_in(catalogue.labels)
-        self.catalogue = catalogue
-        self.state = self._initial_state()
-        heads, state, classes = self.layout, self.state, np.arange(self.classes)
-        parts = [heads.rescored(memory.frames.take(rows))] + ([heads.frames(new)] if new else [])
-        start = 0
-        for part in parts:
-            indices = [x.index for x in catalogue.examples[start : start + len(part)]]
-            labels = heads.array(np.array(indices, float)[:, None] == classes)
-            state.memory.put(start, self._projected(part), labels)
-            start += len(part)
+        heads, memory, kept = (
+            self.layout,
+            earlier.state.memory,
+            {x.number for x in catalogue.examples},
+        )
+        examples = earlier._example_rows(
+            np.flatnonzero([x.number in kept for x in earlier.catalogue.examples])
+        )
+        if new:
+            examples = self.xp.concat([examples, heads.padded(new)], axis=1)
+        places = np.array(earlier.catalogue.places_in(catalogue.labels), float)
+        labels = memory.labels[: memory.count, :] @ heads.array(
+            places[:, None] == np.arange(len(catalogue.labels))
+        )
+        self.catalogue, frames = catalogue, memory.frames
+        self._adopt(examples, frames.features * frames.lengths, labels)
 
-        sources = {place: index for index, place in enumerate(places) if place is not None}
-        columns = np.array([sources.get(index, 0) for index in range(self.classes)])
-        is_kept = np.isin(classes, list(sources))
-        state.prior.counts = before.prior.counts[columns] * is_kept
-        state.prior.belief[:] = before.prior.belief.sum(axis=1, keepdims=True) / self.classes
-        state.prior.cut()
-        seen = slice(max(memory.examples, memory.end - self.options.capacity), memory.end)
-        frames = heads.rescored(memory.frames[seen])
-        columns = self.xp.asarray(columns, device=self.device)
-        labels = self.xp.take(memory.labels[seen, :], columns, axis=1) * heads.array(is_kept)
-        self._adopt(frames, labels)
-
-    def _adopt(self, frames: Frames, labels: Array) -> None:
-        """Fill an empty memory with frames and their (n, classes) labels, and fit to it."""
-        state = self.state
-        unlabelled = self.xp.abs(1 - self.xp.sum(labels, axis=1, keepdims=True))
-        labels = labels + unlabelled / self.classes
-        state.memory.put(state.memory.examples, self._projected(frames), labels)
-        if len(frames):
-            state.usual_lengths = to_numpy(frames.lengths[-1, :]).astype(np.float64)
-        if state.memory.end >= FEWEST_FRAMES:
-            self._refit().fit_to_labels()
-        self._begin_refit(at_once=True)
+    def _adopt(self, examples: Array, rows: Array, labels: Array) -> None:
+        """Start from (views, n, width) features of examples, and of frames with (n, classes) labels."""
+        heads, shown = self.layout, self.layout.frames(examples)
+        self.state = state = self._empty_state(
+            Taught(heads, self.catalogue, shown.features, shown.lengths)
+        )
+        if count := labels.shape[0]:
+            frames = _scored(heads, rows, [state.taught])
+            unlabelled = self.xp.abs(1 - self.xp.sum(labels, axis=1, keepdims=True))
+            labels = labels + unlabelled * probabilities(heads.frozen(frames))
+            state.memory.add(
+                frames, labels, heads.zeros(count, 1) + 0.5, to_numpy(heads.keys(frames))
+            )
+        for _ in range(ADOPTING_ROUNDS * (count >= FEWEST_NEW_FRAMES)):
+            state.steps_left = heads.views + 2
+            self._refit(state.steps_left)
 
 
-def _rows(features: Features) -> Iterator[Features]:
-    for index in range(next(iter(features.values())).shape[0]):
-        yield {view: rows[index : index + 1, :] for view, rows in features.items()}
+ADOPTING_ROUNDS = 2  # so that the subspace and the labels settle
+
+
+def _scored(heads: Heads, rows: Array, taught: Sequence[Taught]) -> Frames:
+    """Score (views, n, width) features for every class, those that only examples name too."""
+    frames = heads.frames(rows)
+    if not taught[0].lookalikes.shape[1]:
+        return frames
+    new = products(frames.logits, [x.lookalikes for x in taught])
+    return frames._replace(logits=heads.xp.concat([frames.logits, new], axis=2))
+
+
+def _answer(
+    cameras: Sequence[Pgc], features: Features, novelties: Sequence[Mapping[str, float]] | None
+) -> Array:
+    """Return (n, classes) logits for one frame of each camera, which learn from `novelties`.
+
+    Without those, the frames are all one camera's, and each stands alone.
+    """
+    first, states = cameras[0], [x.state for x in cameras]
+    heads, options, xp, fits = first.layout, first.options, first.xp, [x.fit for x in states]
+    frames = _scored(heads, heads.padded(features), [x.taught for x in states])
+    count = frames.lengths.shape[1]
+    lessons, votes = heads.zeros(count, first.classes), heads.zeros(count, first.classes)
+    for index, (camera, state) in enumerate(zip(cameras, states, strict=True)):
+        if camera.is_restricted or not state.taught.is_empty:
+            rows = slice(index, index + count // len(cameras))
+            own = frames.rows(rows.start, rows.stop)
+            lessons[rows, :] = camera._lessons(own)
+            votes[rows, :] = state.taught.votes(heads, own, state.fit.spreads, options)
+    found = posterior(heads, fits, frames, lessons)
+    variety = gathered(heads, fits, "variety") + 0 * found.none
+    # A frame of none is as the head says, and the less surely the worse its best label fits.
+    otherwise = found.head / (1 + found.shortfall) + variety * gathered(
+        heads, fits, "log_frequencies"
+    )
+    signals = found.shares * (gathered(heads, fits, "separations") + 1e-6)
+    parts = [
+        found.labels,
+        found.none,
+        otherwise,
+        votes,
+        variety,
+        signals[:, :, 0].T,
+        heads.keys(frames),
+    ]
+    on_host = to_numpy(xp.concat(parts, axis=1)).astype(float)  # one reading for all
+    labels, none, otherwise, votes, variety, signals, keys = np.split(
+        on_host, np.cumsum([x.shape[1] for x in parts[:-1]]), axis=1
+    )
+
+    chances = np.concatenate([labels * (1 - none), none], axis=1)
+    if novelties is not None:
+        news = zip(cameras, novelties, keys, strict=True)
+        is_whole, has_moved = np.array([x._advance(*rest) for x, *rest in news]).T
+        powers = options.steady_power + variety[:, 0] * (1 - options.steady_power)
+        chances = forward([x.runs for x in states], chances, powers, is_whole, has_moved, options)
+        for row in np.flatnonzero(is_whole).tolist():
+            cameras[row]._learn(frames, found, row, keys[row] if has_moved[row] else None)
+    for camera, shares in zip(cameras, signals[-len(cameras) :].tolist(), strict=True):
+        given = {
+            view: x + 1e-12
+            for view, x in zip(camera.views, shares, strict=True)
+            if view in features
+        }
+        camera._shares = {view: x / sum(given.values()) for view, x in given.items()}
+
+    named = chances[:, :-1] * (1 - options.misnamed * (1 - variety))
+    scores = named + (1 - named.sum(axis=1, keepdims=True)) * probabilities(otherwise) + votes
+    return heads.array(np.log(scores / scores.sum(axis=1, keepdims=True)))

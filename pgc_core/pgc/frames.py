@@ -1,125 +1,108 @@
 """Frames as pgc keeps them, and the frozen heads that score them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from pgc_core.arrays import TINY, Array
+from pgc_core.arrays import TINY, Array, Numbers
 from pgc_core.calibrator import FUSED, Features
 from pgc_core.head import Head
 
+KEY_WIDTH = 32  # so many random projections keep a squared distance to within about a quarter
 
-@dataclass
-class Frames:
-    """A view that a frame lacks is all zeros."""
 
-    features: Array  # (n, widths): each view at unit length, side by side
-    logits: Array  # (n, views, classes): each view's, less their mean
-    lengths: Array  # (n, views): of the features as they came
+class Frames(NamedTuple):
+    """Each array is (views, n, ...). A view that a frame lacks is all zeros."""
 
-    def __len__(self) -> int:
-        return self.lengths.shape[0]
+    features: Array  # (views, n, width) at unit length, padded to the widest view
+    lengths: Array  # (views, n, 1): of the features as they came
+    logits: Array  # (views, n, classes), less their mean
+    levels: Array  # (views, n, 1): that mean
 
-    def __getitem__(self, rows: slice) -> "Frames":
-        return Frames(self.features[rows, :], self.logits[rows, ...], self.lengths[rows, :])
+    def rows(self, start: int, stop: int) -> "Frames":
+        return Frames(*(x[:, start:stop, :] for x in self))
 
-    def __setitem__(self, rows: slice, frames: "Frames") -> None:
-        self.features[rows, :] = frames.features
-        self.logits[rows, ...] = frames.logits
-        self.lengths[rows, :] = frames.lengths
-
-    def take(self, places: Array) -> "Frames":
-        xp = array_namespace(self.lengths)
-        places = xp.asarray(places, device=device(self.lengths))
-        return Frames(*(xp.take(x, places, axis=0) for x in vars(self).values()))
+    @property
+    def present(self) -> Array:
+        """(views, n, 1): 1 where a frame has the view."""
+        return array_namespace(self.lengths).sign(self.lengths)
 
 
 class Heads:
-    """Each view's head. Classes past the heads' own, which only examples name, get a logit of 0."""
+    """Each view's head, with the array library that it is in."""
 
-    def __init__(self, heads: Mapping[str, Head], classes: int) -> None:
-        self.views, self.heads, self.classes = tuple(heads), tuple(heads.values()), classes
-        self.like = self.heads[0].weight
-        self.xp: Any = array_namespace(self.like)
-        self.device = device(self.like)
-        self.known = self.like.shape[0]
-        self.widths = [head.weight.shape[1] for head in self.heads]
-        ends = list(accumulate(self.widths))
-        self.spans = [slice(end - width, end) for end, width in zip(ends, self.widths, strict=True)]
-        self.membership = self.array(np.repeat(np.eye(len(heads)), self.widths, axis=0))
-        self.is_fused = self.array([view == FUSED for view in heads])
-        self.is_known = self.array(np.arange(classes) < self.known)
-        self.zero, self.one = self.array(0), self.array(1)
+    def __init__(self, heads: Mapping[str, Head]) -> None:
+        self.heads, self.views, like = heads, len(heads), next(iter(heads.values())).weight
+        self.xp: Any = array_namespace(like)
+        self.placed = {"dtype": like.dtype, "device": device(like)}
+        self.known, self.width = like.shape[0], max(x.weight.shape[1] for x in heads.values())
+        self.is_fused = self.array([[[view == FUSED]] for view in heads])
+        self.zero = self.array(0)
+        self._projection = self.array(random_matrix(self.views * (self.width + self.known)))
 
     def array(self, values: Any) -> Array:
-        return self.xp.asarray(np.asarray(values, float), dtype=self.like.dtype, device=self.device)
-
-    def rank(self, wanted: int) -> int:
-        return min(wanted, max(self.widths))
+        return self.xp.asarray(np.asarray(values, float), **self.placed)
 
     def zeros(self, *shape: int) -> Array:
-        return self.xp.zeros(shape, dtype=self.like.dtype, device=self.device)
+        return self.xp.zeros(shape, **self.placed)
 
-    def ramp(self, value: Array, full: float) -> Array:
-        """Rise from 0 to 1 as `value` goes from half of `full` to `full`."""
-        return self.xp.minimum(self.xp.maximum(value * (2 / full) - 1, self.zero), self.one)
+    def take(self, array: Array, rows: Numbers) -> Array:
+        """Return some rows of a (..., n, columns) array."""
+        places = self.xp.asarray(rows, device=self.placed["device"])
+        return self.xp.take(array, places, axis=array.ndim - 2)
 
-    def blank(self, count: int) -> Frames:
-        views = len(self.views)
-        return Frames(
-            self.zeros(count, self.spans[-1].stop),
-            self.zeros(count, views, self.classes),
-            self.zeros(count, views),
-        )
-
-    def frames(self, features: Features) -> Frames:
-        """Take (n, width) features for any of the views."""
-        xp, frames = self.xp, self.blank(next(iter(features.values())).shape[0])
-        logits = frames.logits[:, :, : self.known]
-        for index, (view, head) in enumerate(zip(self.views, self.heads, strict=True)):
+    def padded(self, features: Features) -> Array:
+        """Map (n, width) features, of any of the views, to (views, n, width)."""
+        rows = self.zeros(self.views, next(iter(features.values())).shape[0], self.width)
+        for index, view in enumerate(self.heads):
             if view in features:
-                frames.features[:, self.spans[index]] = features[view]
-                logits[:, index, :] = head(features[view])
-        logits -= xp.sum(logits, axis=2, keepdims=True) / self.known
-        frames.lengths = xp.sqrt((frames.features * frames.features) @ self.membership)
-        frames.features *= (self.present(frames) / (frames.lengths + TINY)) @ self.membership.T
-        return frames
+                rows[index, :, : features[view].shape[1]] = features[view]
+        return rows
 
-    def rescored(self, frames: Frames) -> Frames:
-        """Return frames that other heads scored, as these heads see them."""
-        raw = frames.features * (frames.lengths @ self.membership.T)
-        again = self.frames(
-            {view: raw[:, x] for view, x in zip(self.views, self.spans, strict=True)}
-        )
-        again.logits *= self.present(frames)[:, :, None]
-        return again
-
-    def present(self, frames: Frames) -> Array:
-        """Return (n, views): 1 where a frame has the view, and 0 where not."""
-        return self.xp.sign(frames.lengths)
-
-    def leading(self, present: Array) -> Array:
-        """Return the (n, views) shares of the frozen answer: the fused view, or else those left."""
-        shares = present * (self.is_fused + (1 - present @ self.is_fused)[:, None])
-        return self.normalised(shares)
-
-    def normalised(self, weights: Array, axis: int = -1) -> Array:
-        return weights / (self.xp.sum(weights, axis=axis, keepdims=True) + TINY)
-
-    def answers(self, logits: Array) -> Array:
-        """Return (n, classes): 1 for the highest of each row of logits, and 0 for the rest."""
-        return self.xp.astype(logits == self.xp.max(logits, axis=1, keepdims=True), logits.dtype)
+    def frames(self, rows: Array) -> Frames:
+        """Score (views, n, width) features as they came."""
+        xp, heads = self.xp, enumerate(self.heads.values())
+        lengths = xp.sqrt(xp.sum(rows * rows, axis=2, keepdims=True))
+        logits = xp.stack([head(rows[index, :, : head.weight.shape[1]]) for index, head in heads])
+        logits *= (present := xp.sign(lengths))
+        levels = xp.sum(logits, axis=2, keepdims=True) / self.known
+        return Frames(rows * (present / (lengths + TINY)), lengths, logits - levels, levels)
 
     def frozen(self, frames: Frames) -> Array:
-        """Return the frozen model's (n, classes) logits."""
-        return self.blend(frames, self.leading(self.present(frames)))
+        """Return the (n, classes) logits of the fused view, or the mean of the views left."""
+        xp, present = self.xp, frames.present
+        shares = present * (self.is_fused + 1 - xp.sum(present * self.is_fused, axis=0))
+        return xp.sum(shares * frames.logits, axis=0) / (xp.sum(shares, axis=0) + TINY)
 
-    def blend(self, frames: Frames, shares: Array) -> Array:
-        """Return (n, classes): the views' logits, added by (n, views) shares."""
-        if len(self.views) == 1:  # for which a batch of products is several times slower
-            return shares * frames.logits[:, 0, :]
-        return (shares[:, None, :] @ frames.logits)[:, 0, :]
+    def keys(self, frames: Frames) -> Array:
+        """Return (n, KEY_WIDTH), whose squared distances stand for those between the frames.
+
+        The logits count too, since some models' features are nearly all one common mean.
+        """
+        xp, logits = self.xp, frames.logits[:, :, : self.known]
+        size = xp.sqrt(xp.sum(logits * logits, axis=(0, 2), keepdims=True) + self.known)
+        parts = xp.concat([frames.features / self.views**0.5, logits / size], axis=2)
+        return side_by_side(parts) @ self._projection
+
+
+def side_by_side(array: Array) -> Array:
+    """Map (views, n, columns) to (n, views × columns)."""
+    xp = array_namespace(array)
+    return xp.reshape(xp.permute_dims(array, (1, 0, 2)), (array.shape[1], -1))
+
+
+def products(rows: Array, matrices: Sequence[Array]) -> Array:
+    """Multiply (..., n, k) rows by one (..., k, m) matrix, or each of the n by its own."""
+    if len(matrices) == 1:
+        return rows @ matrices[0]
+    each = [rows[..., row : row + 1, :] @ matrix for row, matrix in enumerate(matrices)]
+    return array_namespace(rows).concat(each, axis=-2)
+
+
+@cache
+def random_matrix(rows: int, columns: int = KEY_WIDTH) -> Numbers:
+    # NumPy never changes what this generator draws, so stored keys stay right.
+    return np.random.RandomState(0).standard_normal((rows, columns)) / columns**0.5

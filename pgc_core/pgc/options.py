@@ -1,69 +1,78 @@
-"""Every tuned constant of pgc, each with its reason."""
+"""Every constant of pgc. docs/calibrator.md gives the equation in which each one stands."""
 
 from dataclasses import dataclass, fields
 
+from pgc_core.calibrator import check_number
 from pgc_core.errors import InputError
 
-FRACTIONS = ("share", "sure", "switch")
-FEWEST_FRAMES = 4  # from which anything can be fitted
+SHARES = ("growth", "switch", "misnamed", "fused_weight", "run_discount", "equalising")
+WHOLE_NUMBERS = ("capacity", "rank")
 
 
 @dataclass(frozen=True)
 class PgcOptions:
-    """Distances are squared, between features of unit length."""
+    """Distances are squared. A steady stream shows a few scenes, and a varied one many classes."""
 
-    # Frames kept: several for each of a few hundred classes, within 48 MB.
-    capacity: int = 2048
-    # Principal components of each view. More gain nothing, and a refit costs in proportion.
-    rank: int = 96
-    # The memory grows by this share between refits, so a refit costs each frame the same.
-    growth: float = 0.15
-    # Nearer than this, a frame repeats another: above a sensor's noise, below two recordings.
-    repeat: float = 0.02
-    # Within about this distance an example decides the answer: one scene under heavy noise.
-    radius: float = 0.1
-    # The logits' skewness when many classes come. One or two classes give under half of it.
-    skewness: float = 0.55
-    # Deviations by which a true class's frames stand out. Those that a shift favours reach 2.
-    prominence: float = 2.8
-    # A substantial share: of the logits' energy, of a view's signal, of the spread, of the time.
-    share: float = 0.37
-    # The share of the variance that true classes explain. Splitting one scene gives under half.
-    separation: float = 0.15
-    # The divergence from equal frequencies, in nats, that a biased head alone does not cause.
-    imbalance: float = 0.55
-    # A head surer than this has little to gain. Also the most that a static scene can score by
-    # what it taught itself, which is below the usual threshold of an event.
-    sure: float = 0.799
-    # The least deviation of the head's logits, so that a flat head holds its own against the
-    # Gaussians, whose unit is one deviation within a class.
-    head_spread: float = 1.2
-    # How many frames the head's own idea of a class is worth.
-    prior_frames: float = 12.0
-    # Frames' worth of variance added in every direction, as a covariance needs many.
-    shrinkage: float = 0.75
-    # Deviations, or a factor of length, that chance does not reach: a frame so far out is an
-    # outlier, and one view counts no more than this against a class, as its sensor may be wrong.
-    outlier: float = 4.0
-    # The frames in which a change of conditions is looked for: the fewest that show skewness.
-    window: int = 48
-    # The shift of the mean, over the spread, at which starting afresh gains more than it loses.
-    change: float = 0.03
-    # Logits between two taught classes' examples and their midpoint: more than a head errs by.
-    # Also how many frames an example is worth in its class's mean.
-    example_weight: float = 5.0
-    # The chance, each frame, that the stream changes its kind or that a frame misleads.
-    switch: float = 0.008
-    # The power of a frame's likelihood, since the head and the Gaussians share their evidence.
-    tempering: float = 0.8
+    # The memory and its refits
+    capacity: int = 2048  # frames kept
+    rank: int = 48  # principal components of each view
+    growth: float = 0.2  # the share of new frames after which a refit begins
+    window: float = 400.0  # frames over which a frame's weight in recent averages falls by e
+
+    # The priors
+    prior_frames: float = 6.0  # what a zero shift, and a class mean at the centre, are worth
+    unseen_frames: float = 0.7  # added to the count of every class, and of none
+    steady_ridge: float = 0.1  # the share of the spread that is added to a steady covariance
+
+    # The head's part of the likelihood, in a varied stream
+    head_weight: float = 0.85
+    scaling: float = 0.7  # the power of each logit's deviation that it is divided by
+    balancing: float = 0.6  # the power of the weights that make a common class a usual one
+
+    # The Gaussians' part, in log odds for each standard deviation
+    varied_weight: float = 0.8
+    steady_weight: float = 2.0
+
+    # The class frequencies are raised to these powers, as each confirms its own labels
+    relabelling_power: float = 0.4  # in the E-step
+    steady_power: float = 0.65  # in a steady stream
+    none_power: float = 0.85  # for the odds of none
+
+    # None of these
+    none_odds: float = 0.5  # the log odds that the Gaussians have to beat
+    margin: float = 3.5  # logits below the surest class's, within which a label still fits
+    misnamed: float = 0.1  # the least probability of none in a steady stream
+
+    # Runs of one class
+    switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
+    run_discount: float = 0.5  # the share of the frequencies' power that long runs take away
+
+    # Examples
+    varied_contrast: float = 1.4  # logits from the examples' centre to their class's mean
+    steady_contrast: float = 2.4
+    varied_frames: float = 2.5  # what an example is worth in its class's Gaussian
+    steady_frames: float = 1.0
+    presence: float = 2.5  # logits given to each of several classes that a steady scene was taught
+    equalising: float = 0.65  # the share of the head's bias between them that is taken out
+    copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it
+    radius: float = 0.25  # the distance at which those are 0, as a share of the spread
+    noise: float = 0.002  # the distance between two takes of one scene
+
+    # The safeguards
+    repeat: float = 0.02  # the distance within which a frame repeats another
+    outlier: float = 4.0  # the factor from the median length past which a frame is left out
+    skewness: float = 0.42  # of the logits, at which a stream is varied
+    standard_errors: float = 1.5  # taken off the measured skewness
+    variance_share: float = 0.37  # of the logits' mean square, at which a stream is varied
+    explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
+    slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
+    fused_weight: float = 0.4  # beside sensors that explain it, whose weight is 1
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, whole = getattr(self, field.name), field.type is int
-            lowest = FEWEST_FRAMES if whole else 1e-6
-            highest = 0.999 if field.name in FRACTIONS else 1e6
-            if not isinstance(value, int | field.type) or not lowest <= value <= highest:
-                kind = "whole number" if whole else "number"
-                raise InputError(
-                    f"{field.name} is {value!r}; give a {kind} from {lowest:g} to {highest:g}"
-                )
+            value = getattr(self, field.name)
+            check_number(field.name, value, 1 if field.name in SHARES else 1e6)
+            is_whole = field.name in WHOLE_NUMBERS
+            if value <= 0 or (is_whole and not isinstance(value, int)):
+                kind = "whole number" if is_whole else "number"
+                raise InputError(f"{field.name} is {value!r}; give a {kind} above 0")

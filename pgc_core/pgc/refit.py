@@ -1,224 +1,149 @@
-"""Expectation-maximisation over the memory, in steps short enough to run one a frame.
+"""One round of expectation-maximisation over the memory, in steps that can run one a frame."""
 
-Every remembered frame is labelled anew each time, so an early mistake does not last.
-"""
+import numpy as np
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-
-from pgc_core.arrays import TINY, Array, probabilities
-from pgc_core.pgc import centring, fusion, gaussians, teaching, weighting
-from pgc_core.pgc.fit import Fit
-from pgc_core.pgc.frames import Frames, Heads
+from pgc_core.arrays import TINY, Array, identity
+from pgc_core.pgc import safeguards
+from pgc_core.pgc.frames import Heads
+from pgc_core.pgc.likelihood import Parameters, posterior
 from pgc_core.pgc.memory import Memory
 from pgc_core.pgc.options import PgcOptions
+from pgc_core.pgc.taught import Taught, between
+
+RESOLUTION = 1e-6  # a variance that float32 cannot tell from rounding, beside a unit vector
+NEGLIGIBLE = 1e-4  # a squared Mahalanobis distance that gives no direction
 
 
-@dataclass(frozen=True)
 class Refit:
-    heads: Heads
-    memory: Memory
-    fit: Fit
-    options: PgcOptions
-
-    def steps(self) -> list[Callable[[], None]]:
-        """The first labels lean on the head, so that the Gaussians do not only teach themselves."""
-        views = range(len(self.heads.views))
-        later_round: list[Callable[[], None]] = [partial(self.relabel, 1.0), self.fit_gaussians]
-        return [
-            self.fit_spreads,
-            self.fit_heads,
-            partial(self.relabel, self.options.tempering),
-            *(partial(self.fit_subspace, index) for index in views),
-            *2 * later_round,
-            self.fit_trust,
-        ]
-
-    def fit_to_labels(self) -> None:
-        """Start the Gaussians from the labels as they are, so that a refit does not lose those."""
-        self.fit_spreads()
-        self.fit_heads()
-        for index in range(len(self.heads.views)):
-            self.fit_subspace(index)
+    def __init__(self, heads: Heads, memory: Memory, fit: Parameters, options: PgcOptions) -> None:
+        xp, count = heads.xp, memory.count
+        self.heads, self.memory, self.fit, self.options = heads, memory, fit, options
+        self.frames, self.labels = memory.frames, memory.labels[:count, :]
+        lengths = xp.sum(self.frames.lengths, axis=0) / (xp.sum(self.frames.present, axis=0) + TINY)
+        median = xp.sort(lengths[:, 0])[count // 2]
+        is_usual = (lengths < median * options.outlier) & (median < lengths * options.outlier)
+        self.usual = xp.astype(is_usual, lengths.dtype)  # (n, 1)
+        self.counted = self.frames.present * self.usual  # (views, n, 1)
+        self.recency = heads.array(np.exp(np.arange(1 - count, 1) / options.window))[:, None]
 
     @property
-    def frames(self) -> Frames:
-        return self.memory.frames[: self.memory.end]
+    def variety(self) -> float:
+        return float(self.fit.variety[0, 0])
 
-    @property
-    def labels(self) -> Array:
-        return self.memory.labels[: self.memory.end, :]
+    def mean(self, values: Array, weights: Array) -> Array:
+        """Average (..., n, columns) values over the frames, by (..., n, 1) weights."""
+        xp = self.heads.xp
+        return (
+            xp.matrix_transpose(weights) @ values / (xp.sum(weights, axis=-2, keepdims=True) + TINY)
+        )
 
-    def own_weights(self) -> Array:
-        return weighting.plain(self.heads, self.memory, self.options)
+    def fit_stream(self, taught: Taught, in_runs: float) -> None:
+        """Fit what the views share: the safeguards' verdicts, and the frequencies."""
+        heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
+        logits = self.frames.logits[:, :, : heads.known]
+        means = self.mean(logits, self.counted)
+        gaps = logits - means
+        gaps *= self.counted
+        sensors = heads.array(safeguards.sensor_weights(heads, gaps, options))[:, None, None]
+        trusted = sensors + heads.is_fused
+        blend, mean = (xp.tensordot(trusted[:, 0, 0], x, axes=1) for x in (gaps, means))
+        variety = safeguards.variety(heads, blend, mean[0, :], options)
+        fit.variety[0, 0], fit.strictness[0, 0] = variety, 1 - variety
+        yielded = (1 - options.fused_weight) * variety * xp.max(sensors)
+        fit.view_weights[...] = variety * sensors + heads.is_fused * (1 - yielded)
+        fit.centres[...] = self.mean(self.frames.features, self.counted * self.recency)
 
-    def weights(self) -> Array:
-        return weighting.balanced(self.heads, self.memory, self.fit, self.options)
+        weights = (self.usual * self.recency).T
+        counts = weights @ self.labels + taught.is_taught + options.unseen_frames
+        power = between(options.steady_power, 1 - options.run_discount * in_runs, variety)
+        fit.log_frequencies[...] = power * xp.log(counts / xp.mean(counts))
+        none = self.memory.none[: self.memory.count, :]
+        odds = (weights @ none + options.unseen_frames) / (
+            weights @ (1 - none) + options.unseen_frames
+        )
+        fit.none_odds[...] = options.none_odds + options.none_power * xp.log(odds)
 
-    def by_view(self, weights: Array) -> Array:
-        return self.heads.normalised(weights[:, None] * self.heads.present(self.frames), axis=0)
+    def fit_view(self, index: int, taught: Taught) -> None:
+        self.fit_shift(index)
+        self.fit_gaussians(index, self.fit_subspace(index), taught)
 
-    def fit_spreads(self) -> None:
-        heads, fit, frames, xp = self.heads, self.fit, self.frames, self.heads.xp
-        own = self.own_weights()
-        fit.discounts = weighting.discounts(heads, frames, own, self.options)
-        weights = self.weights()
-        by_view = self.by_view(weights)
-        fit.centres = heads.membership * (frames.features.T @ by_view)
-        fit.spreads = xp.abs(xp.sum(by_view, axis=0) - xp.sum(fit.centres**2, axis=0))
-        excess = fit.squares(frames) - fit.spreads
-        fit.deviations = xp.sqrt(xp.sum(by_view * excess * excess, axis=0))
-        fit.deviations += fit.spreads * xp.sqrt(weights @ weights)  # few frames understate it
-
-    def fit_heads(self) -> None:
-        """Centre, weigh and scale the views' logits, as far as the stream gives cause."""
-        heads, fit, frames, options = self.heads, self.fit, self.frames, self.options
-        xp, own, weights = heads.xp, self.own_weights(), self.weights()
-        plain, by_view = self.by_view(own), self.by_view(weights)
-        explained = fusion.fit_mixture(heads, fit, frames, by_view)
-        blended = centring.blended(heads, frames, plain, partial(fit.shares, heads), fit.intercept)
-        fit.diversity = centring.diversity(heads, blended, heads.normalised(own), options)
-        centred = heads.frozen(frames)
-        centred -= fit.diversity * (weights @ centred)
-        size = centring.offset_size(heads, blended, weights)
-        strength = fit.diversity * centring.doubt(heads, centred, weights, options)
-        strength *= centring.significance(heads, size, weights)
-        # With no offset, conditions are those that the head was trained for, and it knows best.
-        health = fit.diversity * xp.maximum(1 - size / options.separation, heads.zero)
-        health *= xp.min(heads.is_known)
-        fit.conflict = explained * fusion.conflict(heads, fit, frames, plain, options)
-        self.fit_weights(own, health)
-
-        views = ((frames.logits[:, x, :], plain[:, x]) for x in range(len(heads.views)))
-        prevalent = xp.stack([centring.prevalence(heads, *view, options) for view in views])
-        # By the head's sharpened answers: our own labels are evened out, and would confirm that.
-        answers = own @ probabilities(2 * centred) + (1 - heads.is_known) * (own @ self.labels)
-        evenness = 1 - imbalance(heads, answers, options)
-        fit.balance = strength * evenness * (1 - health) * (1 - xp.max(prevalent))
-        centring.fit_offsets(heads, fit, frames, by_view, strength * (1 - prevalent))
-        fit.view_weights = fusion.view_weights(heads, fit, frames, by_view, explained, options)
-        # Scaling shrinks a prevalent class, but unscaled, taught classes would take in the rest.
-        spared = xp.max(prevalent) * float(not self.memory.examples)
-        scaling = (strength * (1 - spared) + fit.balance) / 2
-        centring.fit_scales(heads, fit, frames, weights, scaling, options)
-        if self.memory.examples:
-            spread_out = fit.diversity * (1 - imbalance(heads, own @ self.labels, options) ** 2)
-            teaching.fit_contrasts(heads, fit, self.memory, centred, spread_out, options)
-
-    def fit_weights(self, own: Array, health: Array) -> None:
-        """Weigh the correction against the frozen logits, and the Gaussians against the head."""
-        heads, fit, options = self.heads, self.fit, self.options
-        frozen = heads.frozen(self.frames)
-        dominance = centring.dominance(heads, frozen, heads.normalised(own), options)
-        # A few frames of other classes make a stream diverse, though its mean is one class's.
-        dominance *= heads.ramp(fit.diversity, 0.5) * float(not self.memory.examples)
-        fit.correction = (1 - fit.conflict) * (1 - dominance) * (1 - health * (1 - options.share))
-        # In a run, the Gaussians of the classes before it would take in a class that is new.
-        runs = heads.ramp(autocorrelation(heads, self.labels), options.separation)
-        shuffled = fit.diversity * (1 - runs)
-        fit.gaussian_weight = gaussians.weight(heads, own @ self.labels, shuffled, options)
-
-    def relabel(self, gaussian_weight: float) -> None:
-        heads, fit, memory, options = self.heads, self.fit, self.memory, self.options
-        if not memory.count:
+    def fit_shift(self, index: int) -> None:
+        """Fit the mean of each logit, and its deviation below that, where its class is not at work."""
+        heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
+        variety, weights = self.variety, self.counted[index, ...] * self.recency
+        if not variety or not xp.any(weights > 0):
+            fit.shifts[index, ...], fit.scales[index, ...] = 0, 1
             return
-        xp, frames, own = heads.xp, memory.frames[memory.seen], self.own_weights()
-        present = heads.present(frames)
-        shares = fit.shares(heads, present)
-        logits = fit.head_logits(heads, frames, shares)
-        if memory.examples:
-            logits += teaching.contrast_logits(heads, fit, frames, present)
-        logits *= 2 - gaussian_weight
-        logits += gaussian_weight * fit.gaussian_logits(
-            heads, memory.points[memory.seen, ...], shares, options
+        # Importance weights, by which a common class fills its own logit no more than a usual one.
+        common, known = self.mean(self.labels, weights), heads.known
+        odds = xp.maximum((known - 1) * common / (1 + RESOLUTION - common), heads.zero + 1)
+        discounted = self.labels * (odds**-options.balancing - 1)
+        discounted += 1
+        discounted /= self.mean(discounted, weights) + TINY
+        logits = self.frames.logits[index, ...]
+        shift = self.mean(discounted * logits, weights)
+        below = xp.minimum(logits - shift, heads.zero)
+        variance = self.mean(discounted * below * below, weights) + RESOLUTION
+        frames = xp.sum(weights) ** 2 / xp.sum(weights * weights)
+        fit.shifts[index, ...] = variety * shift * frames / (frames + options.prior_frames)
+        scales = variance ** (-options.scaling * variety / 2)
+        fit.scales[index, ...] = scales / xp.mean(scales) * between(1, options.head_weight, variety)
+
+    def fit_subspace(self, index: int) -> Array:
+        """Return a view's (width, rank) principal subspace, by one more power iteration."""
+        xp, basis, counted = self.heads.xp, self.fit.basis[index, ...], self.counted[index, ...]
+        rows = self.frames.features[index, ...]
+        points = rows @ basis
+        points = counted * (points - self.mean(points, counted)) / (xp.sum(counted) + TINY)
+        # Where the frames span less, the old basis decides the rest, and rounding does not.
+        return xp.linalg.qr(rows.T @ points + RESOLUTION * basis)[0]
+
+    def fit_gaussians(self, index: int, basis: Array, taught: Taught) -> None:
+        """Linear discriminant analysis, with every class's mean at one Mahalanobis distance."""
+        fit, options, xp, variety = self.fit, self.options, self.heads.xp, self.variety
+        rows, counted = self.frames.features[index, ...], self.counted[index, ...]
+        frames, centre = xp.sum(counted) + TINY, self.mean(rows, counted)
+        points = counted * (rows @ basis - centre @ basis)
+        counts, sums = self.labels.T @ counted, self.labels.T @ points  # (classes, 1 and rank)
+        total = points.T @ points / frames
+        within = total - (sums / (counts + 1)).T @ sums / frames
+
+        examples = taught.counts[index, ...] * between(
+            options.steady_frames, options.varied_frames, variety
         )
+        sums += examples * ((taught.means[index, ...] - centre) @ basis)
+        counts += examples + TINY
+        # In a steady stream the scene that lasts longest is not the centre: each class counts alike.
+        origin = self.mean(sums / counts, counts * (counts + options.prior_frames) ** (variety - 1))
+        spread = xp.sum(xp.linalg.diagonal(total)) + xp.sum(origin * origin)
+        ridge = spread * (1 / (frames + 1) + (1 - variety) * options.steady_ridge) + RESOLUTION
+        variances, axes = xp.linalg.eigh(within + ridge * identity(within, within.shape[0]))
+        means = (sums / counts - origin) @ axes
+        lengths = xp.sqrt(xp.sum(means * means / variances, axis=1, keepdims=True) + NEGLIGIBLE)
+        # Among many classes, each is as sure as the usual one, or the commonest would take the rest.
+        support = counts + variety * (self.mean(counts, counts) - counts)
+        gains = support / (support + options.prior_frames) / lengths
+        gains *= between(options.steady_weight, options.varied_weight, variety)
+        points = (points - origin) @ axes
+        usual = xp.sum(self.mean(points * points / variances, counted)) + NEGLIGIBLE
 
-        # Equally common classes are evened out, and unequal ones get their frequencies as a prior.
-        counts = heads.normalised(self.weights()[memory.seen]) @ probabilities(logits)
-        counts = counts * xp.sum(own) + options.prior_frames
-        fit.bias = -fit.balance * xp.log(counts / xp.mean(counts))
-        logits += fit.bias + (1 - fit.balance) * xp.log(own @ self.labels + 1)
-        labels = with_neighbours(heads, probabilities(logits), fit.diversity)
-        memory.labels[memory.seen, :] = labels
-
-    def fit_subspace(self, index: int) -> None:
-        """The view's Gaussians follow at once, as the next frame needs them in the new basis."""
-        given = self.heads, self.fit, self.memory, index, self.by_view(self.weights())[:, index]
-        gaussians.fit_subspace(*given)
-        gaussians.fit_discriminant(*given, self.options)
-
-    def fit_gaussians(self) -> None:
-        heads, by_view = self.heads, self.by_view(self.weights())
-        for index in range(len(heads.views)):
-            gaussians.fit_discriminant(
-                heads, self.fit, self.memory, index, by_view[:, index], self.options
-            )
-
-    def fit_trust(self) -> None:
-        heads, fit, weights = self.heads, self.fit, self.weights()
-        by_view = self.by_view(weights)
-        views = range(len(heads.views))
-        fit.signals = heads.xp.stack([self.separation(x, by_view[:, x]) for x in views])
-        counted = fit.view_weights * heads.xp.sign(fit.spreads)
-        explained = fit.signals @ counted / (heads.xp.max(counted) + TINY)  # sensors' evidence adds
-        # A head that slices one scene explains a little too, but its slices do not come in runs.
-        memory = self.memory
-        frozen = heads.frozen(self.frames)
-        chances = probabilities(frozen)
-        floor = float(heads.xp.finfo(chances.dtype).eps)
-        fit.surest = heads.xp.max(heads.xp.log(chances / (1 + floor - chances)), axis=0)
-        if memory.count:
-            explained *= 1 + heads.ramp(
-                autocorrelation(heads, chances[memory.seen, :]),
-                self.options.separation,
-            )
-        fit.trust = heads.xp.maximum(fit.diversity, heads.ramp(explained, self.options.separation))
-        # With no offset to undo, a few frames add more noise than they take away.
-        maturity = 1 / (1 + self.options.window * (weights @ weights))
-        size = centring.offset_size(heads, frozen, weights)
-        fit.trust *= heads.xp.maximum(centring.significance(heads, size, weights), maturity)
-
-    def separation(self, index: int, weights: Array) -> Array:
-        """Return the share of a view's variance that lies between classes, beyond chance."""
-        heads, xp, labels = self.heads, self.heads.xp, self.labels
-        points = (
-            self.memory.points[: self.memory.end, index, :]
-            - self.fit.centres[:, index] @ self.fit.basis
+        rank = basis.shape[1]
+        fit.basis[index, ...], fit.origins[index, ...] = (
+            basis @ axes,
+            (centre @ basis + origin) @ axes,
         )
-        shared = labels * weights[:, None]
-        sums = shared.T @ points
-        between = xp.sum(sums * sums, axis=1) - xp.sum(points * points, axis=1) @ (shared * shared)
-        between = xp.sum(between / (weights @ labels + weights @ weights + TINY))
-        spread = self.fit.spreads[index] + float(xp.finfo(points.dtype).eps) ** 0.5
-        return xp.maximum(between / spread, heads.zero)
+        fit.precisions[index, 0, :] = 1 / (variances * usual)
+        fit.directions[index * rank : (index + 1) * rank, :] = (gains * means / variances).T
+        fit.leverages[index, :] = (usual * gains / counts)[:, 0]
+        fit.separations[index, ...] = self.mean(lengths, counts)
+        fit.spreads[index, ...] = xp.abs(xp.sign(xp.sum(counted)) - centre @ centre.T)
 
-
-def autocorrelation(heads: Heads, rows: Array) -> Array:
-    """Return how alike (n, classes) rows are to the next, beyond chance."""
-    xp = heads.xp
-    gaps = rows - xp.mean(rows, axis=0)
-    return xp.sum(gaps[1:, :] * gaps[:-1, :]) / (xp.sum(gaps * gaps) + TINY)
-
-
-def imbalance(heads: Heads, counts: Array, options: PgcOptions) -> Array:
-    """Return, from 0 to 1, how much further from equal the counts are than chance explains."""
-    xp, shares = heads.xp, heads.normalised(counts)
-    divergence = shares @ xp.log(shares * heads.classes + TINY)
-    divergence -= heads.classes / (4 * xp.sum(counts) + TINY)  # soft counts vary less than hard
-    return xp.minimum(xp.maximum(divergence / options.imbalance, heads.zero), heads.one)
-
-
-def with_neighbours(heads: Heads, labels: Array, strength: Array) -> Array:
-    """Let (n, classes) labels hear the frames on either side, if classes come in runs."""
-    xp, count = heads.xp, labels.shape[0]
-    if count < 2:
-        return labels
-    mean = xp.mean(labels, axis=0)
-    correlation = autocorrelation(heads, labels)
-    # Doubled, as wrong labels hide about half of it; never 1, so that a frame keeps its own say.
-    stay = xp.minimum(xp.maximum(2 * strength * correlation, heads.zero), heads.one * 0.95)
-    support = labels * (stay / (mean + 0.5 / heads.classes)) + (1 - stay)
-    labels[1:, :] *= support[:-1, :]
-    labels[:-1, :] *= support[1:, :]
-    return heads.normalised(labels)
+    def relabel(self, lessons: Array) -> None:
+        """Label every frame anew, without its own vote, so that an early mistake does not last."""
+        heads, fit, count, xp = self.heads, self.fit, self.memory.count, self.heads.xp
+        power, own = self.options.relabelling_power, self.labels * self.usual
+        found = posterior(heads, [fit], self.frames, lessons, power, own)
+        mean = self.mean(found.top_logit, self.usual)
+        leads = own.T @ (found.top_logit - mean) / (xp.sum(own, axis=0)[:, None] + 1)
+        fit.least_logit[...] = mean + xp.max(leads) - self.options.margin
+        self.memory.labels[:count, :], self.memory.none[:count, :] = found.labels, found.none

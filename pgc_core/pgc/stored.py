@@ -1,58 +1,110 @@
-"""What a state file of format 2 holds for pgc."""
+"""What a state file holds for pgc, and the frames that the earlier formats stand for."""
 
-from pgc_core.pgc.state import PgcState
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgc_core.arrays import TINY, Numbers
+from pgc_core.calibrator import FUSED
 from pgc_core.schema import Entry
+from pgc_core.state_file import Snapshot
+from pgc_core.statistics import Statistics
 
-ROWS = "memory.rows"
+if TYPE_CHECKING:
+    from pgc_core.pgc.calibrator import PgcState
+
+COUNT, EXAMPLES, EXAMPLE_LENGTHS = "memory.count", "examples.features", "examples.lengths"
+LASTING_OPTIONS = ("capacity", "repeat")  # of format 2, which mean what they meant
+Views = dict[str, Numbers]
 
 
-def entries(state: PgcState) -> dict[str, Entry]:
-    memory, fit, prior = state.memory, state.fit, state.prior
+def entries(state: "PgcState") -> dict[str, Entry]:
+    memory, fit, count = state.memory, state.fit, state.memory.count
     return {
-        ROWS: Entry(memory, "end"),
-        "memory.features": Entry(memory.frames, "features", memory.end),
-        "memory.logits": Entry(memory.frames, "logits", memory.end),
-        "memory.lengths": Entry(memory.frames, "lengths", memory.end),
-        "memory.labels": Entry(memory, "labels", memory.end),
-        "memory.keys": Entry(memory, "keys", memory.end),
-        "memory.points": Entry(memory, "points", memory.end),
+        EXAMPLES: Entry(state.taught, "features"),
+        EXAMPLE_LENGTHS: Entry(state.taught, "lengths"),
+        COUNT: Entry(memory, "count"),
+        "memory.features": Entry(memory, "features", count),
+        "memory.lengths": Entry(memory, "lengths", count),
+        "memory.logits": Entry(memory, "logits", count),
+        "memory.levels": Entry(memory, "levels", count),
+        "memory.labels": Entry(memory, "labels", count),
+        "memory.none": Entry(memory, "none", count),
+        "memory.keys": Entry(memory, "keys", count),
+        "stream.variety": Entry(fit, "variety"),
+        "stream.view_weights": Entry(fit, "view_weights"),
+        "stream.centres": Entry(fit, "centres"),
+        "stream.spreads": Entry(fit, "spreads"),
+        "stream.log_frequencies": Entry(fit, "log_frequencies"),
+        "head.shifts": Entry(fit, "shifts"),
+        "head.scales": Entry(fit, "scales"),
+        "none.odds": Entry(fit, "none_odds"),
+        "none.least_logit": Entry(fit, "least_logit"),
+        "none.strictness": Entry(fit, "strictness"),
         "gaussians.basis": Entry(fit, "basis"),
-        "gaussians.head": Entry(fit, "head_directions"),
+        "gaussians.origins": Entry(fit, "origins"),
+        "gaussians.precisions": Entry(fit, "precisions"),
         "gaussians.directions": Entry(fit, "directions"),
-        "gaussians.intercepts": Entry(fit, "intercepts"),
-        "fit.centres": Entry(fit, "centres"),
-        "fit.spreads": Entry(fit, "spreads"),
-        "fit.deviations": Entry(fit, "deviations"),
-        "fit.offsets": Entry(fit, "offsets"),
-        "fit.view_weights": Entry(fit, "view_weights"),
-        "fit.mixture": Entry(fit, "mixture"),
-        "fit.mixture_mean": Entry(fit, "mixture_mean"),
-        "fit.intercept": Entry(fit, "intercept"),
-        "fit.discounts": Entry(fit, "discounts"),
-        "fit.conflict": Entry(fit, "conflict"),
-        "fit.correction": Entry(fit, "correction"),
-        "fit.signals": Entry(fit, "signals"),
-        "fit.surest": Entry(fit, "surest"),
-        "fit.scales": Entry(fit, "scales"),
-        "fit.bias": Entry(fit, "bias"),
-        "fit.diversity": Entry(fit, "diversity"),
-        "fit.balance": Entry(fit, "balance"),
-        "fit.gaussian_weight": Entry(fit, "gaussian_weight"),
-        "fit.trust": Entry(fit, "trust"),
-        "examples.contrasts": Entry(fit, "contrasts"),
-        "examples.intercepts": Entry(fit, "contrast_intercepts"),
-        "examples.floor": Entry(fit, "contrast_floor"),
-        "examples.views": Entry(fit, "taught_views"),
-        "prior.belief": Entry(prior, "belief"),
-        "prior.counts": Entry(prior, "counts"),
-        "prior.previous": Entry(prior, "previous"),
-        "scene.features": Entry(state.scene, "features", 1),
-        "scene.logits": Entry(state.scene, "logits", 1),
-        "stream.lengths": Entry(state, "usual_lengths"),
-        "stream.turnover": Entry(state, "turnover"),
-        "stream.novelty": Entry(state, "novelty"),
-        "stream.outliers": Entry(state, "outliers"),
-        "stream.unfitted": Entry(state, "unfitted"),
-        "stream.untested": Entry(state, "untested"),
-        "stream.refit_steps": Entry(state, "refit_steps"),
+        "gaussians.leverages": Entry(fit, "leverages"),
+        "gaussians.separations": Entry(fit, "separations"),
+        "runs.beliefs": Entry(state.runs, "beliefs"),
+        "runs.counts": Entry(state.runs, "counts"),
+        "runs.is_cut": Entry(state.runs, "is_cut"),
+        "last.key": Entry(state, "last_key"),
+        "last.novelty": Entry(state, "novelty"),
+        "refit.new_frames": Entry(state, "new_frames"),
+        "refit.steps_left": Entry(state, "steps_left"),
     }
+
+
+def earlier_frames(snapshot: Snapshot, widths: list[int], most: int) -> tuple[Views, Numbers]:
+    """Return (n, width) features for each view, the examples' first, and (n, classes) labels."""
+    if snapshot.format_version == 1:
+        return _drawn_frames(snapshot, most)
+    features, lengths, labels = (
+        np.asarray_chkfinite(snapshot.arrays[f"memory.{x}"])
+        for x in ("features", "lengths", "labels")
+    )
+    views = np.split(features, np.cumsum(widths)[:-1], axis=1)
+    return {x: views[i] * lengths[:, [i]] for i, x in enumerate(snapshot.views)}, labels
+
+
+def _drawn_frames(snapshot: Snapshot, most: int) -> tuple[Views, Numbers]:
+    """Format 1 kept class Gaussians, and too few frames. Frames drawn from them stand in."""
+    learned = {view: _statistics(snapshot, view) for view in snapshot.views}
+    counts = max((statistics.counts for statistics in learned.values()), key=np.sum)
+    rng, count = np.random.default_rng(0), min(most, int(counts.sum()))
+    quantiles = (np.arange(count) + 0.5) * counts.sum() / max(count, 1)
+    labels = rng.permutation(np.searchsorted(np.cumsum(counts), quantiles))
+    centres, noises = {}, {}
+    for view, statistics in learned.items():
+        if statistics.counts.sum() >= 1:
+            variances, axes = np.linalg.eigh(statistics.shared_covariance())
+            draws = rng.standard_normal((count, len(axes))) * np.sqrt(np.maximum(variances, 0))
+            centre = statistics.sums.sum(axis=0) / statistics.counts.sum()
+            means = np.where(statistics.counts[:, None] > TINY, statistics.means(), centre)
+            centres[view], noises[view] = means[labels], draws @ axes.T
+    if FUSED in noises and len(noises) == len(snapshot.views) > 1:
+        noises[FUSED] = _fused_noise(snapshot, noises)
+    return {view: centres[view] + noises[view] for view in noises}, np.eye(len(counts))[labels]
+
+
+def _fused_noise(snapshot: Snapshot, noises: Views) -> Numbers:
+    """The fused view varies with the sensors, as the stored covariance of their logits says."""
+    covariance = np.asarray_chkfinite(snapshot.arrays["remix.covariance"], np.float64)
+    slopes = np.linalg.lstsq(covariance[1:, 1:], covariance[1:, 0], rcond=None)[0]
+    unexplained = max(0, 1 - slopes @ covariance[1:, 0] / (covariance[0, 0] + TINY))
+    sensors = np.stack([noise for view, noise in noises.items() if view != FUSED], axis=-1)
+    return sensors @ slopes + np.sqrt(unexplained) * noises[FUSED]
+
+
+def _statistics(snapshot: Snapshot, view: str) -> Statistics:
+    """Return a view's sums, with the frames that were waiting to be added."""
+
+    def stored(name: str) -> Numbers:
+        return np.asarray_chkfinite(snapshot.arrays[f"views.{view}.gaussians.{name}"], np.float64)
+
+    statistics = Statistics(*(stored(f"statistics.{x}") for x in ("counts", "sums", "squares")))
+    waiting = slice(snapshot.numbers[f"views.{view}.gaussians.waiting"])
+    statistics.add(stored("rows")[waiting], stored("labels")[waiting])
+    return statistics
