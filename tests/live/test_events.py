@@ -33,6 +33,15 @@ def test_one_picture_starts_an_event_where_pictures_are_rare_but_two_end_it():
     assert events_of([0.9, 0.3], hold=0.04) == events_of([0.3, 0.9, 0.3], hold=0.06) == []
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_scenes_new_label_ends_the_last_at_once(multi_label):
+    detector, events = EventDetector(LABELS), []
+    for time, logits in enumerate(np.array([[9, -9, -9], [9, -9, -9], [-9, 9, -9.0]])):
+        result = Result(LABELS, logits, logits, {}, {}, multi_label=multi_label)
+        events = [(x.event, x.label) for x in detector.update(result, 10 * time)]
+    assert events == [("end", "dog")] * (not multi_label) + [("start", "cat")]
+
+
 def test_a_filter_and_an_unsure_scene():
     assert events_of([0.9] * 10, only=["Cat"]) == events_of([0.4] * 100) == []
     assert [x[0] for x in events_of([0.9] * 10, only=["DOG"])] == ["start", "end"]

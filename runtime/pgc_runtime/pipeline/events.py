@@ -34,8 +34,9 @@ class Event:
 class EventDetector:
     """A label starts once its score has stayed at `threshold` or more for `hold` seconds.
 
-    It ends once the score has stayed below `threshold - hysteresis` as long. With `only`, other
-    labels raise no events, and "nothing" never does. Each subject has events of its own.
+    It ends once the score has stayed below `threshold - hysteresis` as long, or when another label
+    takes its place in a scene that has only one. With `only`, other labels raise no events, and
+    "nothing" never does. Each subject has events of its own.
 
     A picture is an instant, but a window of sound speaks for a `span`: the seconds in it that are
     new. Those count toward the hold, and one doubtful window between two sure ones is passed over.
@@ -94,7 +95,10 @@ class EventDetector:
         self._lasted = {x: before[x] + step if x in before else span for x in changing}
         self._since = {x: self._since.get(x, time) for x in (*changing, *self._doubted)}
         self._time, events = time, []
-        for key in (x for x in changing if self._lasted[x] >= self._hold - ROUNDING):
+        due = [x for x in changing if self._lasted[x] >= self._hold - ROUNDING]
+        if result.watch == "scene" and not result.multi_label and set(due) & set(rising):
+            due = [x for x in changing if x in due or x in self._open]
+        for key in due:
             if key in self._open:
                 events.append(self._end(key, time))
             else:
