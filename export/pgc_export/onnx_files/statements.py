@@ -93,7 +93,7 @@ def _read_ultralytics(said: Statement, metadata: Mapping[str, str], path: Path) 
         if (task := metadata.get("task", "classify")) != "classify":
             raise InputError(f"{path} is for Ultralytics' task {task}; give one for classify")
         said.levels, said.evidence = FRACTIONS, "it is from Ultralytics"
-    elif metadata.keys() == {"stride", "names"}:
+    elif metadata.keys() >= {"stride", "names"}:
         said.levels, said.evidence = IMAGENET, "it is from YOLOv5"
     else:
         return

@@ -21,11 +21,7 @@ def _obstacles(model: ir.Model) -> Iterator[str]:
         yield f"opset {opset}; export the model again in opset {OPSET}"
     for node in model.graph.all_nodes():
         kind, fix = node.op_type, "; export the model without that"
-        if (
-            node.domain
-            or kind in MISSING_OPERATORS
-            or "Sequence" in kind.replace("ReverseSequence", "")
-        ):
+        if node.domain or kind in MISSING_OPERATORS or kind.startswith("Sequence"):
             yield f"{kind} nodes{fix}"
         if kind == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
             yield f"a ScatterND with a reduction{fix}"
