@@ -124,6 +124,17 @@ def test_all_of_a_wide_zone_is_watched_by_a_model_that_crops(site_file, tmp_path
         assert run.answer("plain/all").crop == (0, 0, 1, 1)
 
 
+def test_a_zone_stays_cropped_while_it_has_examples_that_were(site_file, film, digits, demo_bundle):
+    path = site_file(f"{tables(door=film('12'))}zones.all.region = [0, 0, 1, 1]")
+    with Classifier(demo_bundle, state=path.parent / "site-state/door.all.state") as classifier:
+        example = classifier.teach("open", np.hstack([digits[x].image[::2, ::2] for x in "12"]))
+    with running(path) as run:
+        wait_for(lambda: run.label("door/all") == "open")
+        assert run.answer("door/all").crop == pytest.approx((0.25, 0, 0.5, 1))
+        run.corrections.forget("door/all", example.number, example.source)
+        wait_for(lambda: run.answer("door/all").crop == (0, 0, 1, 1))
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_model_crops_nothing_from_a_squeezed_picture(seed):
     rng = np.random.default_rng(seed)

@@ -102,9 +102,12 @@ def test_a_zone_that_moves_leaves_its_examples_and_finds_them_on_its_return(taug
     with running(taught) as run:
         run.zones.draw("door/step", "step", DrawnZone((0.05, 0, 0.5, 1)), is_new=False)
         assert has_it_all(run, "door")
+        earlier = run.still("door/step")
         run.zones.draw("door/step", "step", RIGHT, is_new=False)
         assert run.examples("door/step") == []
         wait_for(lambda: run.label("door/step") == "2")
+        with pytest.raises(InputError, match="another place"):
+            run.corrections.teach(earlier, "open", True)
     with running(taught) as run:
         assert "“step” had learned, with 1 example" in str(*run.site.unused())
         run.zones.draw("door/step", "step", LEFT, is_new=False)
@@ -156,6 +159,18 @@ def test_a_refused_state_stops_nothing_and_is_shown(taught, site_file, film, col
             run.tally.await_results("door")
             wait_for(lambda: is_said("door.state.refused-"))
             assert is_said("there is no label 'parcel'")
+
+
+def test_a_save_that_fails_is_shown_until_one_works(site_file, film, tmp_path):
+    with running(site_file(f"save_every = 0.05\n{tables(door=film('1'))}")) as run:
+        wait_for((state := tmp_path / "site-state/door.state").exists)
+        [saver] = run.site.files.savers.values()
+        with saver.writing:
+            state.unlink()
+            state.mkdir()
+        wait_for(lambda: "door: The state was not saved" in "".join(run.views.now({})["notices"]))
+        state.rmdir()
+        wait_for(lambda: not run.views.now({})["notices"])
 
 
 def test_a_state_that_no_camera_has_is_reported(taught, tmp_path):

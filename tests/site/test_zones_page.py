@@ -110,3 +110,20 @@ def test_a_zone_keeps_its_place_when_it_is_edited_with_its_camera_down(page, sit
         page.keyboard.press("Enter")
         expect(page.locator("h3").last).to_have_text("mat")
         assert run.get("now")["feeds"][1]["region"] == pytest.approx(region)
+
+
+def test_a_card_gives_the_present_answer_and_dims_what_no_zone_watches(page, site_file, film):
+    def with_an_earlier_event(route):
+        now = route.fetch().json()
+        now["feeds"][0]["active"] = ["7"]
+        route.fulfill(json=now)
+
+    text = f"preview = 0\n{tables(door=film('12'))}zones.edge.region = [0, 0, 0.1, 1]"
+    with Serve(site_file(text)) as run:
+        page.route("**/now?*", with_an_earlier_event)
+        page.goto(run.address)
+        expect(page.locator(".answer").first).to_have_text(re.compile(r"^[12][1-9]\d+%Event: 7$"))
+        is_dimmed = """canvas => [0.05, 0.2, 0.5, 0.9].map(x =>
+            canvas.getContext("2d").getImageData(x * canvas.width, 9, 1, 1).data[3] > 0)"""
+        assert page.locator("canvas").evaluate(is_dimmed) == [False, True, False, True]
+        page.unroute_all(behavior="ignoreErrors")

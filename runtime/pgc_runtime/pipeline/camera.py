@@ -16,7 +16,7 @@ from pgc_runtime.inference.classifier import Classifier, NoViewError, step_all
 from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
-from pgc_runtime.inference.state import StateFile, is_same_network
+from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Moment
@@ -79,9 +79,8 @@ class Pipeline:
         """Go on with other zones or rules, and with what has been taught since the last call."""
         time = self.latest.moment.time if self.latest.moment else 0.0
         notices = [x for zone in config.all_zones() for x in self._prepare(zone)]
-        usual = config.watch or usual_watch(
-            self.classifier.bundle.manifest, self.classifier.examples
-        )
+        manifest = self.classifier.bundle.manifest
+        usual = config.watch or usual_watch(manifest, self.classifier.examples)
         zones = dict(self._zone(x, usual) for x in config.all_zones())
         gone = [zone.cut(time) for zone in self.zones.values() if zone not in zones]
         answers = [zone.apply(settled, time) for zone, settled in zones.items()]
@@ -104,12 +103,11 @@ class Pipeline:
         """Return what each zone that watches the scene is to classify. Sound goes to one alone."""
         listener, frames = _listener(self.config), {}
         for name, zone in self.zones.items():
-            if zone.is_scene and name == listener:
-                frames[zone.classifier] = Frame(
-                    zone.shown(moment.image), moment.audio, self.latest.sample_rate
+            if zone.is_scene and (name == listener or moment.image is not None):
+                sound = (
+                    (moment.audio, self.latest.sample_rate) if name == listener else (None, None)
                 )
-            elif zone.is_scene and moment.image is not None:
-                frames[zone.classifier] = Frame(zone.shown(moment.image))
+                frames[zone.classifier] = Frame(zone.shown(moment.image), *sound)
         return frames
 
     def measure(self, moment: Moment) -> None:
@@ -166,22 +164,14 @@ class Pipeline:
 
     def _prepare(self, config: ZoneConfig) -> Iterator[str]:
         """Open what a zone has stored, and lend it what it shares. Say if that cannot be done."""
-        is_stored = bool(config.state and config.state.exists())
-        if config.key not in self.classifiers and (
-            is_stored or (config.group and not config.ignore)
-        ):
+        is_stored, is_member = config.state and config.state.exists(), config.group
+        if config.key not in self.classifiers and (is_stored or (is_member and not config.ignore)):
             self.classifiers[config.key] = self._opener(config)
         if self._lender and (own := self.classifiers.get(config.key)):
             lender = self._lender(config)
-            if lender and not (
-                own.calibrator.learns_examples and is_same_network(lender, own.calibrator)
-            ):
-                lender, text = (
-                    None,
-                    "It has another model or method than the examples that it shares",
-                )
+            if not borrow(own.calibration, lender):
+                text = "It has another model or method than the examples that it should share"
                 yield self.origin.about(text, config.name)
-            borrow(own.calibration, lender)
 
     def _zone(self, config: ZoneConfig, usual: Watch) -> tuple[Zone, ZoneConfig]:
         """Return the zone for these settings, and those with the `watch` that is in force."""
@@ -219,12 +209,11 @@ class Pipeline:
             if not (zone.has_a_choice or zone.untaught):
                 yield about("It raises no events with one label in among; add another", name)
             if zone.is_scene and config.among:
-                allowed = set(zone.answer.labels)
-                left_out = {x.label for x in zone.answer.examples if not x.is_subject} - allowed
-                for label in sorted(left_out):
-                    yield about(
-                        f"Its examples of “{label}” are not used, as it lacks that label", name
-                    )
+                taught = {x.label for x in zone.answer.examples if not x.is_subject}
+                for label in sorted(taught - set(zone.answer.labels)):
+                    yield about(f"“{label}” has examples, and is not among its labels", name)
+        if WHOLE not in self.zones and self._knows_a_scene(self.config.zone(WHOLE)):
+            yield about("The examples of its whole picture are not used, as that is not watched")
         if not self.has_subjects and any(x.is_subject for x in self.classifier.examples):
             yield about("The examples of subjects are not used for the scene")
 

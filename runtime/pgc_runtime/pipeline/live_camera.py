@@ -10,6 +10,7 @@ from pgc_core import InputError
 from pgc_runtime.capture.health import ENDED, MODEL, Health, SensorStatus
 from pgc_runtime.capture.moments import Capture, LiveMoment
 from pgc_runtime.capture.source import FIRST_RETRY, SLOWEST_RETRY, cause_of
+from pgc_runtime.config.schema import CameraConfig
 from pgc_runtime.extras import DeviceError
 from pgc_runtime.inference.classifier import NoViewError, step_all
 from pgc_runtime.pipeline.camera import Pipeline
@@ -37,7 +38,7 @@ class LiveCamera:
         self.pipeline, self.capture, self.emit, self._on_status = pipeline, capture, emit, on_status
         self.status: dict[str, SensorStatus] = {}
         self.running = True
-        self.is_overdue = False  # after a change, which should show before a long hop is over
+        self._changed: float | None = None  # when, until a frame has shown the change
         self.fault: Exception | None = None  # why the last frame failed, or a source has stopped
         self._retry, self._pause = -math.inf, FIRST_RETRY  # when, and how long after the next fault
         self._watched, self._frame_seconds, self._has_seen = time.monotonic(), 0.0, False
@@ -74,10 +75,21 @@ class LiveCamera:
 
     def take(self) -> LiveMoment | None:
         """Return the next moment for `answer_all`, if one is due."""
-        is_due = self.running and time.monotonic() >= self._retry
-        moment = self.capture.take(0 if self.is_overdue else self.pipeline.hop) if is_due else None
-        self.is_overdue &= moment is None
-        return moment
+        now, changed = time.monotonic(), self._changed
+        if not self.running or now < self._retry:
+            return None
+        if changed is None:
+            return self.capture.take(self.pipeline.hop)
+        # A change comes in several steps, which should not each wait for a slow frame.
+        if now - changed >= self._frame_seconds / 4 and (moment := self.capture.take(0)):
+            self._changed = None
+            return moment
+        return None
+
+    def apply(self, config: CameraConfig) -> None:
+        """Go on with other settings or examples, and show them before a long hop is over."""
+        self.emit(self.pipeline.apply(config))
+        self._changed = time.monotonic()
 
     def cut(self) -> None:
         had_results, observation = (

@@ -2,32 +2,44 @@
 
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pgc_core import Calibrator, Example
 from pgc_runtime.config.names import digest
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.examples import CopiedExample, copy_examples, teach_copies
+from pgc_runtime.inference.state import is_same_network
 
 BORROWED = "shared example "  # begins the source of a copy
+
+_copies = WeakKeyDictionary[Calibrator[Any], dict[str, CopiedExample]]()
 
 
 def is_borrowed(example: Example) -> bool:
     return example.source.startswith(BORROWED)
 
 
-def borrow(calibration: Calibration, lender: Calibrator[Any] | None) -> None:
-    """Bring a calibration's copies up to date with the lender's examples."""
-    lent = copy_examples(lender, lambda x: x.is_subject or x.index is not None) if lender else []
-    wanted = {_source_of(x): x for x in lent}
-    held = {x.source: x.number for x in calibration.calibrator.examples if is_borrowed(x)}
+def borrow(calibration: Calibration, lender: Calibrator[Any] | None) -> bool:
+    """Bring a calibration's copies up to date with the lender's examples, if it can use those."""
+    own, lent = calibration.calibrator, _lent(lender) if lender else {}
+    can_use = not (lender and lent) or (own.learns_examples and is_same_network(lender, own))
+    wanted = lent if can_use else {}
+    held = {x.source: x.number for x in own.examples if is_borrowed(x)}
     if stale := [number for source, number in held.items() if source not in wanted]:
-        calibration.calibrator.forget(stale)
-    missing = ((source, x) for source, x in wanted.items() if source not in held)
-    teach_copies(
-        calibration, (y._replace(example=replace(y.example, source=x)) for x, y in missing)
-    )
+        own.forget(stale)
+    teach_copies(calibration, (x for source, x in wanted.items() if source not in held))
+    return can_use
 
 
-def _source_of(lent: CopiedExample) -> str:
-    features = (rows.tobytes().hex() for rows in lent.features.values())
-    return BORROWED + digest(str(lent.example.number), lent.example.label, *features)
+def _lent(lender: Calibrator[Any]) -> dict[str, CopiedExample]:
+    """Return the copies by their sources. A lender never changes, so they are made once."""
+    if lender not in _copies:
+        copies = {}
+        for example, features in copy_examples(
+            lender, lambda x: x.is_subject or x.index is not None
+        ):
+            numbers = (rows.tobytes().hex() for rows in features.values())
+            source = BORROWED + digest(str(example.number), example.label, *numbers)
+            copies[source] = CopiedExample(replace(example, source=source), features)
+        _copies[lender] = copies
+    return _copies[lender]

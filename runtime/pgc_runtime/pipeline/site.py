@@ -104,8 +104,7 @@ class Site:
 
         def run() -> Outcome:
             outcome = task()
-            camera.emit(camera.pipeline.apply(self._chosen(written, self.choices)))
-            camera.is_overdue = True
+            camera.apply(self._chosen(written, self.choices))
             return outcome
 
         with self._changing:

@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from pgc_core import Example, InputError
-from pgc_runtime.config.choices import inherited_events
+from pgc_runtime.config.choices import Place, inherited_events
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.examples import CopiedExample, copy_examples, still_id_of, teach_copies
@@ -250,6 +250,9 @@ def _check_example(still: Still, label: str, answer: Answer, is_new: bool) -> No
     if is_subject != (answer.zone.watch == "subjects"):
         wanted = "the whole scene" if is_subject else "a subject in it"
         raise InputError(f"an example here is of {wanted}; choose another frame")
+    crop = None if is_subject else still.caption.crop
+    if crop and answer.crop and not Place(crop).is_near(Place(answer.crop)):
+        raise InputError("that frame shows another place than is watched now; choose a newer one")
     if is_new and answer.zone.among:
         fix = "under Edit zone" if answer.zone.is_drawn and not is_subject else "to among"
         raise InputError(f"this has only the labels {', '.join(answer.labels)}; add yours {fix}")

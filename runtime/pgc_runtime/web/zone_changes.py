@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pgc_core import InputError, load_calibrator
 from pgc_core.examples import LONGEST_TEXT
-from pgc_runtime.config.choices import Choices, DrawnZone
+from pgc_runtime.config.choices import Choices, DrawnZone, Place
 from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
 from pgc_runtime.config.recognition import add_zone
 from pgc_runtime.config.schema import MOST_ZONES
@@ -51,6 +51,8 @@ class ZoneChanges:
                 own = changed.key if changed else add_zone(choices, storage, config, name, True)
                 choices.feeds[own].name, choices.feeds[own].drawn = name, drawn
             settle(self._site, camera)
+            if changed and not Place(changed.region).is_near(Place(drawn.region)):
+                self._corrections.doubts.of.pop(own, None)
 
     def erase(self, key: str) -> None:
         """Remove a drawn zone. It is kept, with its examples and events, until it is discarded."""

@@ -58,7 +58,11 @@ function showRow(row, feed, isAlone) {
   row.feed = feed;
   Object.assign($("h3", row), { textContent: feed.zone ?? "Whole picture", hidden: isAlone && !feed.zone });
   $(".answer", row).replaceChildren(...answerOf(feed), ...eventOf(feed));
-  $(".answer", row).title = $(".answer .name", row)?.textContent ?? "";
+  // It only grows, so that the buttons below it stay where they are.
+  const answer = $(".answer", row), height = answer.offsetHeight;
+  answer.title = $(".name", answer)?.textContent ?? "";
+  answer.style.minHeight = height && row.width === row.offsetWidth ? `${height}px` : "";
+  row.width = row.offsetWidth;
   const readiness = $(".readiness", row), verdict = feed.readiness?.verdict;
   if (verdict !== "pending") {
     readiness.hidden = !verdict;

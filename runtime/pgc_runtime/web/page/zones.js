@@ -153,6 +153,7 @@ function showStates() {
     const saved = $(".saved", dialog), undo = () => attempt(dialog, async () => {
       await post("unteach", { feed: feed.key, number: example.number, source: example.source });
       saved.replaceChildren("Undone.");
+      $(".labels button", dialog)?.focus();
     });
     saved.replaceChildren(`Saved as “${example.label}”. `, button("Undo", undo));
   });
