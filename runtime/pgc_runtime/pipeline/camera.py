@@ -221,7 +221,12 @@ class Pipeline:
         for name, zone in self.zones.items():
             if zone.untaught and zone.is_scene:
                 labels = ", ".join(f"“{x}”" for x in zone.untaught)
-                yield self.origin.about(f"It has no example of {labels} yet; teach it one", name)
+                group, text = zone.config.group, f"has no example of {labels} yet; teach it one"
+                yield (
+                    f"The group “{group}” {text}"
+                    if group
+                    else self.origin.about(f"It {text}", name)
+                )
 
     def _is_wanted(self, box: Box) -> bool:
         zones = [x for x in self.zones.values() if not x.is_scene]

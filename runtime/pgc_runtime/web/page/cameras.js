@@ -112,6 +112,8 @@ function showCard(card, own) {
       const hasStates = feed.watch === "scene" && feed.among.length > 0;
       place(box, feed.region);
       box.className = `box ${feed.watch === "ignore" ? "ignored" : feed.active.length ? "active" : ""}`;
+      box.classList.toggle("stated", hasStates);
+      box.style.setProperty("--state", feed.among.indexOf(feed.label));
       box.firstChild.textContent = feed.zone;
       box.lastChild.textContent = hasStates && feed.has_a_choice ? feed.label ?? "" : "";
       box.onclick = hasStates ? () => openStates(feed) : null;
