@@ -95,15 +95,10 @@ class Corrections:
         with self.changing():
             camera, answer = self.find(key)
             own = camera.pipeline.zones[answer.zone.name].classifier
-            holder, known = (
-                self.holders(camera, answer)[0],
-                [*answer.labels, *[NOTHING] * is_subject],
-            )
-            is_new = label_key(label) not in map(label_key, known)
-            _check_example(still, label, answer, is_new)
-            label = next((x for x in known if label == x), None) or next(
-                (x for x in known if label_key(x) == label_key(label)), label
-            )
+            holder = self.holders(camera, answer)[0]
+            known = {label_key(x): x for x in (*answer.labels, *[NOTHING] * is_subject)}
+            _check_example(still, label, answer, is_new := label_key(label) not in known)
+            label = label if label in answer.labels else known.get(label_key(label), label)
             when = datetime.fromtimestamp(still.caption.time, timezone.utc)
             source = f"{when.isoformat(timespec='seconds')} #{still_id}"
             earlier: list[CopiedExample] = []
@@ -117,9 +112,12 @@ class Corrections:
                     calibration.calibrator.forget([x.example.number for x in earlier])
 
             def reconsider() -> Result | None:
-                self.doubts.reconsider(key, still_id, own.calibration.predict)
+                for zone in (x for x in camera.pipeline.zones.values() if x.config.key in served):
+                    predict = zone.classifier.calibration.predict
+                    self.doubts.reconsider(zone.config.key, still_id, predict)
                 return None if is_subject else own.calibration.predict(still.features)
 
+            served = {x.zone.key for x in self._served_by(holder, camera)}
             choices = self.site.choices
             try:
                 if is_new:  # first, so that a quiet label raises no event at all
@@ -214,14 +212,17 @@ class Corrections:
         while len(self._undos) > HELD:
             self._undos.popitem(last=False)
 
+    def _served_by(self, holder: Calibration, camera: LiveCamera) -> list[Answer]:
+        answers = camera.pipeline.latest.answers
+        return [x for x in answers if self.holders(camera, x)[:1] == [holder]]
+
     def _introduce(
         self, camera: LiveCamera, answer: Answer, label: str, raises_events: bool
     ) -> None:
         """Choose a new label's events: in all of a group, and a quiet subject's in every zone."""
         holder = self.holders(camera, answer)[0]
         for each in self.site.cameras.values():
-            answers = each.pipeline.latest.answers
-            sharing = [x for x in answers if self.holders(each, x)[:1] == [holder]]
+            sharing = self._served_by(holder, each)
             if raises_events and not answer.zone.group:
                 sharing = [x for x in sharing if x.zone.key == answer.zone.key]
             if sharing:
