@@ -17,7 +17,7 @@ function makeUnused(unused) {
   }), "danger");
   takeUp.hidden = !unused.can_take_up;
   const labels = unused.labels.length ? ` It was taught ${unused.labels.map(x => `“${x}”`).join(", ")}.` : "";
-  return element("div", "notice", element("p", "", `${unused.text}.${labels}`), element("div", "choices change", target, takeUp, discard));
+  return element("div", "notice", element("p", "", `${unused.text}.${labels}`), element("div", "buttons change", target, takeUp, discard));
 }
 
 function showUnused(notice, unused) {
