@@ -142,6 +142,9 @@ def test_a_taught_state_serves_every_camera_of_a_run(demo_bundle, film, digits, 
         wait_for(lambda: (run.label("camera"), run.label("2")) == ("parcel", "letter"))
         assert list(run.views.answers("")) == ["2", "camera", "camera/step"]
         assert (run.examples(), run.site.unused()) == (["letter", "parcel"], [])
+    for shown, keys in (("2", ["2"]), ("1", ["camera", "camera/step"])):
+        with run_of(shown) as run:
+            assert list(run.views.answers("")) == keys
 
 
 @pytest.mark.parametrize("fault", ["damaged", "foreign"])

@@ -31,7 +31,8 @@ def recognised(site: SiteConfig, choices: Choices) -> SiteConfig:
 
     def is_renamed(camera: CameraConfig, key: str) -> bool:
         has_state = camera.state and camera.state.resolve() == site.state_of(key).resolve()
-        return feed_key(camera.name) not in names and bool(has_address(camera, key) or has_state)
+        has_new_name = not camera.name or feed_key(camera.name) not in names
+        return has_new_name and bool(has_address(camera, key) or has_state)
 
     signs = [lambda *x: has_name(*x) and has_address(*x), is_renamed, has_name, has_address]
     keys, cameras = _matched(site.cameras, stored, signs), []
