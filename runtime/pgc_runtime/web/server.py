@@ -87,7 +87,7 @@ class Preview:
         page, policy = whole_page()
         views = SiteViews(site)
         routes = [*site_routes(site, views), *history_routes(site, views)]
-        router = Router([Route("/", HTMLResponse(page), methods=["GET"]), *routes], False)
+        router = Router([Route("/", lambda _: HTMLResponse(page), methods=["GET"]), *routes], False)
         self._router = GZipMiddleware(router, compresslevel=1)  # for a phone's link, at little cost
         config = uvicorn.Config(
             self._guarded,
