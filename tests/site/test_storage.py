@@ -145,6 +145,11 @@ def test_a_taught_state_serves_every_camera_of_a_run(demo_bundle, film, digits, 
     for shown, keys in (("2", ["2"]), ("1", ["camera", "camera/step"])):
         with run_of(shown) as run:
             assert list(run.views.answers("")) == keys
+    shutil.copy(tmp_path / "site.state", backup := tmp_path / "site.backup.state")
+    with run_of("1") as run:
+        run.zones.take_up(str(backup), "camera/step")
+        assert run.examples("camera/step") == ["letter", "parcel"]
+    assert len(load_calibrator(f"{backup}.taken-up").examples) == 2
 
 
 @pytest.mark.parametrize("fault", ["damaged", "foreign"])

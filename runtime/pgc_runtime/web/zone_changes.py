@@ -79,8 +79,9 @@ class ZoneChanges:
                     choices.feeds[key].events = unused.feed.events | choices.feeds[key].events
                     del choices.feeds[unused.key]
             if not is_zone:
-                if unused.state and unused.examples is not None:
-                    unused.state.unlink(missing_ok=True)
+                if (path := unused.state) and unused.examples is not None and path.exists():
+                    is_ours = unused.feed or self._site.storage.guards(path)
+                    path.unlink() if is_ours else path.rename(f"{path}.taken-up")
                 with suppress(OSError):
                     self._archive.rename_feed(unused.key, key)
             settle(self._site, camera)
