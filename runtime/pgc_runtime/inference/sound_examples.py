@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgc_runtime.inference.frame import NoViewError
 from pgc_runtime.sensors.sound import Floats, Sound
@@ -11,7 +12,7 @@ from pgc_runtime.sensors.sound import Floats, Sound
 PLACES = 10  # in a window's length
 FRAME_SECONDS = 0.05  # over which power is measured
 QUIET_SHARE = 0.2  # of the frames, which are taken for the background
-STANDS_OUT = 8.0  # the least ratio of a sound's power to its background's
+STANDS_OUT = 8.0  # the least prominence of a sound that is worth moving
 LEAST_HEARD = 0.3  # of a sound's energy, in a window that is to have its label
 
 Features = dict[str, Floats]
@@ -39,12 +40,9 @@ def shifted(sound: Floats, recipe: Sound) -> list[Floats]:
 
     There are none for a whole window of steady sound, which is the same at any place.
     """
-    window, frame = recipe.samples, min(round(FRAME_SECONDS * recipe.sample_rate), len(sound))
-    frames = sound[: len(sound) // frame * frame].reshape(-1, frame)
-    powers = frames.var(axis=1)
-    is_quiet = powers <= np.quantile(powers, QUIET_SHARE)
-    floor = powers[is_quiet].mean()
-    if powers.max() <= STANDS_OUT * floor:
+    frames, powers, is_quiet = _framed(sound, recipe.sample_rate)
+    window, frame, floor = recipe.samples, frames.shape[1], powers[is_quiet].mean()
+    if prominence(sound, recipe.sample_rate) <= STANDS_OUT:
         if len(sound) >= window - frame or not floor:
             return []
         frames, floor = 0 * frames, 0  # a clip that was cut tight has no background
@@ -57,6 +55,20 @@ def shifted(sound: Floats, recipe: Sound) -> list[Floats]:
         for start in range(0, len(sound) + window, window // PLACES)
         if energy[start : start + window].sum() >= LEAST_HEARD * energy.sum()
     ]
+
+
+def prominence(sound: Floats, rate: int) -> float:
+    """Return the ratio of a sound's greatest power to that of its quiet parts."""
+    _, powers, is_quiet = _framed(sound, rate)
+    return float(powers.max()) / (float(powers[is_quiet].mean()) + 1e-20)
+
+
+def _framed(sound: Floats, rate: int) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """Return (n, length) frames, their powers, and which are the quietest."""
+    length = min(round(FRAME_SECONDS * rate), len(sound))
+    frames = sound[: len(sound) // length * length].reshape(-1, length)
+    powers = frames.var(axis=1)
+    return frames, powers, powers <= np.quantile(powers, QUIET_SHARE)
 
 
 def _noise_like(frames: Floats, samples: int) -> Floats:

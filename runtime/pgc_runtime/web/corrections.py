@@ -24,6 +24,7 @@ from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Answer
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.site import Site
+from pgc_runtime.web.still_examples import teach_still
 
 HELD = 128  # stills that someone has opened, and changes that can be undone
 NO_STATE = "this run saves nothing; start it with --state FILE"
@@ -107,7 +108,7 @@ class Corrections:
                 earlier[:] = copy_examples(
                     calibration.calibrator, lambda x: still_id_of(x) == still_id
                 )
-                calibration.teach(still.features, [label], [source], is_subject)
+                teach_still(own, calibration, still, label, source)
                 if earlier:
                     calibration.calibrator.forget([x.example.number for x in earlier])
 
