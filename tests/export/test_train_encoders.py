@@ -16,7 +16,7 @@ from clips import error_line, invoke, write_clip
 from pgc_export.backbones import trained
 from pgc_export.cli import adapt, export, train
 from pgc_export.registry import TRAINED_KEY, load_backbone
-from pgc_export.training import descent, frames, recordings, teacher
+from pgc_export.training import descent, frames, mixing, recordings, teacher
 from pgc_runtime import Classifier
 from pgc_runtime.media import read_moments
 from shared_data import shared_path
@@ -37,6 +37,10 @@ def example(label, rng, seconds=1.0):
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
+    for name, count in {"MIXES": 0, "FEWEST_MIXES": 36, "ALTERED": 0, "BACKGROUNDS": 20}.items():
+        monkeypatch.setattr(mixing, name, count)
+    monkeypatch.setattr(mixing, "PLAYS", 1)
+    monkeypatch.setattr(mixing, "QUIET_PLAYS", 1)
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for label in CLASSES:

@@ -31,6 +31,18 @@ from pgc_runtime.cli.terminal import aligned, plain_errors
     "Give it twice for a model that sees and one that hears.",
 )
 @click.option(
+    "--background",
+    type=EXISTING,
+    metavar="DIR",
+    help="Recordings from the site with none of the classes, which are to raise no event.",
+)
+@click.option(
+    "--without",
+    multiple=True,
+    type=click.Choice(["speech", "tones", "knocks"]),
+    help="Make no such background sound, as it is one of your classes.",
+)
+@click.option(
     "--teacher", type=EXISTING, metavar="BUNDLE", help="Learn what this says of unlabelled DATA."
 )
 @click.option("--state", type=EXISTING_FILE, help="The teacher's state, with its examples.")

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from pgc_core import InputError
 from pgc_export.backbones.trained import Tower
 from pgc_export.runs import check_memory
 from pgc_export.training.augment import SHORT_SOUND, vary_waveform
-from pgc_export.training.recordings import Recording, count_frames
+from pgc_export.training.recordings import Recording
 from pgc_export.training.resume import Progress
 from pgc_export.training.settings import Settings
 from pgc_runtime.inference.result import Box
@@ -32,10 +33,13 @@ COPIES = 4  # of the features, while a head is fitted
 
 class Place(NamedTuple):
     recording: int
-    time: float
+    time: float = 0.0
     is_varied: bool = False  # a copy that we changed
     box: Box | None = None  # of a crop
-    is_background: bool = False  # the crop's part of the scene, without what moved
+    is_background: bool = False  # a crop without what moved, or a window with no class's sound
+
+
+Source = Generator[tuple[Place, NDArray[Any]], None, None]
 
 
 @dataclass(frozen=True)
@@ -47,17 +51,9 @@ class Frames:
 
 @torch.no_grad()
 def read_frames(
-    tower: Tower,
-    recordings: Sequence[Recording],
-    hop: float,
-    settings: Settings,
-    saved: Progress,
-    crops: Mapping[Place, Picture],
+    tower: Tower, source: Source, expected: int, settings: Settings, saved: Progress
 ) -> Frames:
-    """Decode on one thread while the encoder runs. Features that `saved` holds are not redone.
-
-    If there are `crops`, they are the frames.
-    """
+    """Decode on one thread while the encoder runs. Features that `saved` holds are not redone."""
     recipe, device = tower.recipe, torch.device(settings.device)
 
     def summaries_of(inputs: Tensor) -> dict[int | None, Tensor]:
@@ -67,37 +63,37 @@ def read_frames(
     blank = torch.zeros(1, *recipe.shape)
     widths = {block: x.shape[1] for block, x in summaries_of(blank).items()}
     kept = 4 * recipe.samples if isinstance(recipe, Sound) else blank.numel()
-    expected = len(crops) or count_frames(recordings, hop)
     check_memory(expected, 4 * COPIES * sum(widths.values()) + kept * settings.fine_tune)
     done: dict[str, Tensor] = saved.stages.setdefault(f"features {recipe}", {})
-    places: dict[str, Place] = {}
+    places: list[Place] = []
+    keys: list[str] = []
     shown: list[NDArray[Any]] = []
-    source = _frames(recipe, recordings, hop, settings, crops)
     with closing(Ahead(source, BATCHES[device.type])) as ahead:
         frames = iter(progress(ahead, "Computing features", expected))
         while batch := list(islice(frames, BATCHES[device.type])):
-            named = {f"{recordings[x.recording].key} {x[1:]}": y for x, y in batch}
-            if new := {key: recipe(x) for key, x in named.items() if key not in done}:
+            named = [(sha256(x.tobytes()).hexdigest(), x) for _, x in batch]
+            if new := {key: recipe(x) for key, x in named if key not in done}:
                 found = summaries_of(torch.from_numpy(np.stack(list(new.values()))))
                 rows = torch.cat(list(found.values()), dim=1).float().cpu()
                 if not rows.isfinite().all():
-                    path = recordings[batch[0][0].recording].clip.paths[0]
-                    raise InputError(f"the encoder gives NaN near {path}; check its weights")
+                    raise InputError("the encoder gives NaN; check its weights")
                 done.update(zip(new, rows, strict=True))
                 saved.store_if_due()
-            places.update(zip(named, (place for place, _ in batch), strict=True))
-            shown += named.values() if settings.fine_tune else []
-    parts = torch.stack([done[key] for key in places]).split(list(widths.values()), dim=1)
-    return Frames(list(places.values()), dict(zip(widths, parts, strict=True)), shown)
+            places += [place for place, _ in batch]
+            keys += [key for key, _ in named]
+            shown += [x for _, x in batch if settings.fine_tune]
+    parts = torch.stack([done[key] for key in keys]).split(list(widths.values()), dim=1)
+    return Frames(places, dict(zip(widths, parts, strict=True)), shown)
 
 
-def _frames(
+def recorded_frames(
     recipe: Input,
     recordings: Sequence[Recording],
     hop: float,
     settings: Settings,
     crops: Mapping[Place, Picture],
-) -> Generator[tuple[Place, NDArray[Any]], None, None]:
+) -> Source:
+    """If there are `crops`, they are the frames."""
     if crops and isinstance(recipe, Pixels):
         yield from ((place, recipe.crop(picture)) for place, picture in crops.items())
         return

@@ -6,7 +6,7 @@ penalty. Its outputs become probabilities by a temperature, fitted to held-out f
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ SPREAD_FLOOR = 0.1  # of the mean spread, so that a feature which hardly varies 
 TIE = 0.01  # in log loss
 GAINS, HALVINGS = (0.1, 1e4), 14  # the range of the inverse temperature, and its search
 MOST_SLIPS = 10  # frames
+BACKGROUND_ODDS = 5  # against any one class, as a microphone mostly hears none
+MOST_COMPARED = 1500  # frames on which layers are compared
 NEVER_HELD_OUT = -1
 
 
@@ -30,20 +32,24 @@ class Targets:
     groups: Tensor  # (n,) numbers of recordings, or of stretches of one
     folds: Tensor  # (n,), the same for all of a group
     by_teacher: bool = False  # which labels each frame by itself, and may slip
+    has_background: bool = False  # as the last class
 
     def __getitem__(self, rows: Tensor) -> "Targets":
-        return Targets(self.wanted[rows], self.groups[rows], self.folds[rows], self.by_teacher)
+        wanted, groups, folds = self.wanted[rows], self.groups[rows], self.folds[rows]
+        return replace(self, wanted=wanted, groups=groups, folds=folds)
 
     @property
     def weights(self) -> Tensor:
-        """(n,), with a mean of 1. Every class counts equally, unless it may be only a slip."""
+        """(n,), with a mean of 1. Classes count equally, but for a background or a slip."""
         counts = self.wanted.sum(dim=0).clamp(min=MOST_SLIPS if self.by_teacher else 1)
+        counts[-1] /= BACKGROUND_ODDS if self.has_background else 1
         weights = self.wanted @ (1 / counts)
         return weights / weights.mean()
 
     def doubted(self) -> Tensor:
         """Smooth `wanted` by Laplace's rule: n right answers justify odds of only n + 1 to 1."""
-        doubt = 1 / (len(self.groups if self.by_teacher else self.groups.unique()) + 2)
+        each_counts = self.by_teacher or self.has_background  # whose mixes are trials of their own
+        doubt = 1 / (len(self.groups if each_counts else self.groups.unique()) + 2)
         return self.wanted * (1 - doubt) + (1 - self.wanted) * doubt / (self.wanted.shape[1] - 1)
 
     def losses(self, logits: Tensor) -> Tensor:
@@ -117,15 +123,25 @@ def choose(
     held = targets.folds != NEVER_HELD_OUT
     if len(targets.wanted[held].argmax(dim=1).unique()) < 2:
         return _unchecked(features_of(layers[0]), layers[0], targets)
+    some = torch.randperm(len(held), generator=torch.Generator().manual_seed(0))[:MOST_COMPARED]
+    layer = _best_layer(lambda x: features_of(x)[some], layers, targets[some])
+    return _validated(features_of(layer), layer, targets)
+
+
+def _best_layer(
+    features_of: Callable[[int | None], Tensor], layers: Sequence[int | None], targets: Targets
+) -> int | None:
+    if len(layers) == 1:
+        return layers[0]
     choices = [
         _validated(features_of(layer), layer, targets)
         for layer in progress(layers, "Comparing layers")
     ]
     first, best = choices[0], min(choices, key=lambda choice: choice.loss)
-    groups = targets.groups[held].unique(return_inverse=True)[1]
+    groups = targets.groups[targets.folds != NEVER_HELD_OUT].unique(return_inverse=True)[1]
     gains = torch.bincount(groups, first.losses - best.losses)
     error = gains.std() * math.sqrt(len(gains)) / len(groups)
-    return best if first.loss - best.loss > TIE + error else first
+    return (best if first.loss - best.loss > TIE + error else first).layer
 
 
 def _validated(features: Tensor, layer: int | None, targets: Targets) -> Choice:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +12,11 @@ import numpy as np
 from pgc_core import InputError
 from pgc_runtime.bundle.cache import digest
 from pgc_runtime.bundle.files import sha256_of
+from pgc_runtime.data.labels import label_key
+from pgc_runtime.inference.result import NOTHING
 from pgc_runtime.limits import LimitError
 from pgc_runtime.media import find_media
 from pgc_runtime.media.files import opened
-from pgc_runtime.media.folders import subfolders
 from pgc_runtime.media.labelled import Clip, paired, read_class_folders
 from pgc_runtime.media.pictures import PictureFile
 from pgc_runtime.progress import progress
@@ -24,7 +25,7 @@ from pgc_runtime.sensors.inputs import PICTURE, SOUND
 log = logging.getLogger(__name__)
 
 MOST_RECORDINGS = 200_000
-WINDOWS = (1.0, 5.0)  # seconds: a live run's hop, and the longest that we choose unasked
+WINDOWS = (1.0, 2.0)  # seconds: a live run's hop, and the longest that we choose unasked
 NOUNS = {PICTURE: "pictures", SOUND: "sound"}
 ROBOFLOW_MARK = re.compile(r"\.rf\.[0-9a-zA-Z]+\.\w+$")  # ends each altered copy of a picture
 
@@ -42,18 +43,23 @@ class Recording:
         return ROBOFLOW_MARK.sub("", str(self.clip.paths[0]))
 
 
-def labelled_recordings(data: Path) -> tuple[list[Recording], list[str]]:
-    """Return the recordings in class folders, and the classes."""
+def labelled_recordings(data: Path, background: Path | None) -> tuple[list[Recording], list[str]]:
+    """Return the recordings in class folders, and the classes, of which "nothing" is the last."""
     if not data.is_dir():
         raise InputError(
             f"{data} is a file; give a folder with a subfolder for each class, or a --teacher"
         )
     clips = read_class_folders(data)
+    quiet = paired(find_media(background)) if background else []
+    given = {x[0].resolve() for x in quiet}  # their folder may lie among the classes'
+    clips = [x for x in clips if x.paths[0].resolve() not in given]
+    quiet += [x.paths for x in clips if label_key(x.label) == NOTHING]
+    clips = [x for x in clips if label_key(x.label) != NOTHING] + [Clip(NOTHING, x) for x in quiet]
     labels = list(dict.fromkeys(clip.label for clip in clips))
-    if len(labels) < 2:
-        inner = data / labels[0]
-        fix = f", or give {inner}" * bool(inner.is_dir() and subfolders(inner))
-        raise InputError(f"{data} has one class; add a subfolder of clips for one more{fix}")
+    if labels == [NOTHING]:
+        raise InputError(f"{data} has only background; add a subfolder of clips for each class")
+    if len(labels) == 1 and all(x.paths[0].parent.name != labels[0] for x in clips):
+        raise InputError(f"{data} has one class, which holds only folders; give {data / labels[0]}")
     recordings = _surveyed(data, clips)
     if lost := set(labels) - {x.clip.label for x in recordings}:
         raise InputError(f"each file of {min(lost)!r} is in another class too; sort them again")
@@ -69,9 +75,9 @@ def sensors_of(recordings: Sequence[Recording]) -> set[str]:
 
 
 def fitting_window(recordings: Sequence[Recording]) -> float:
-    """Return the seconds that hold most of the sounds whole, as a label is for a whole clip."""
-    lengths = [x.seconds for x in recordings if SOUND in x.sensors]
-    return round(float(np.clip(np.quantile(lengths, 0.75), *WINDOWS)), 1)
+    """Return the seconds that hold most of the sounds whole. More would drown a brief one."""
+    lengths = [x.seconds for x in recordings if SOUND in x.sensors and x.clip.label != NOTHING]
+    return round(float(np.clip(np.quantile(lengths or [0], 0.75), *WINDOWS)), 1)
 
 
 def widened(hop: float, recordings: Sequence[Recording], most: int) -> float:
@@ -82,6 +88,11 @@ def widened(hop: float, recordings: Sequence[Recording], most: int) -> float:
 def count_frames(recordings: Sequence[Recording], hop: float) -> int:
     """Estimate how many moments they give."""
     return sum(max(round(x.seconds / hop), 1) for x in recordings)
+
+
+def check_classes(data: Path, labels: Sized) -> None:
+    if len(labels) < 2:
+        raise InputError(f"{data} has one class; add a subfolder of clips for at least one more")
 
 
 def too_few_recordings(label: str) -> InputError:

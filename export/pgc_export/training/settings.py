@@ -16,6 +16,8 @@ class Settings:
     teacher: Path | None = None
     state: Path | None = None
     watch: str | None = None
+    background: Path | None = None
+    without: Sequence[str] = ()
     fine_tune: bool = False
     layer: int | None = None
     size: str | None = None
@@ -35,5 +37,5 @@ class Settings:
     def refuse(self, reason: str, *options: str) -> None:
         """Raise if any of these options is given."""
         for option in options:
-            if getattr(self, option) is not None:
+            if getattr(self, option) not in (None, ()):
                 raise InputError(f"--{option.replace('_', '-')} is for {reason}; leave it out")

@@ -16,7 +16,6 @@ from pgc_export.training.frames import BATCHES
 from pgc_export.training.probe import Targets
 from pgc_export.training.resume import Progress
 from pgc_export.training.settings import Settings
-from pgc_runtime.progress import progress
 from pgc_runtime.sensors.sound import Sound
 
 BATCH, RATE, WEIGHT_DECAY = 16, 2e-5, 0.05
@@ -51,7 +50,7 @@ def fine_tune(
 @torch.no_grad()
 def logits_of(tower: Tower, shown: Shown, settings: Settings) -> Tensor:
     size = BATCHES[settings.device]
-    starts = progress(range(0, len(shown), size), "Checking")
+    starts = range(0, len(shown), size)
     return torch.cat(
         [_logits(tower, _inputs(tower, shown[x : x + size]), settings) for x in starts]
     )
