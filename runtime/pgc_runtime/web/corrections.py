@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from pgc_core import Example, InputError
-from pgc_runtime.config.choices import inherited_events
+from pgc_runtime.config.choices import Place, inherited_events
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.examples import CopiedExample, copy_examples, still_id_of, teach_copies
@@ -24,6 +24,7 @@ from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Answer
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.site import Site
+from pgc_runtime.web.still_examples import teach_still
 
 HELD = 128  # stills that someone has opened, and changes that can be undone
 NO_STATE = "this run saves nothing; start it with --state FILE"
@@ -95,15 +96,10 @@ class Corrections:
         with self.changing():
             camera, answer = self.find(key)
             own = camera.pipeline.zones[answer.zone.name].classifier
-            holder, known = (
-                self.holders(camera, answer)[0],
-                [*answer.labels, *[NOTHING] * is_subject],
-            )
-            is_new = label_key(label) not in map(label_key, known)
-            _check_example(still, label, answer, is_new)
-            label = next((x for x in known if label == x), None) or next(
-                (x for x in known if label_key(x) == label_key(label)), label
-            )
+            holder = self.holders(camera, answer)[0]
+            known = {label_key(x): x for x in (*answer.labels, *[NOTHING] * is_subject)}
+            _check_example(still, label, answer, is_new := label_key(label) not in known)
+            label = label if label in answer.labels else known.get(label_key(label), label)
             when = datetime.fromtimestamp(still.caption.time, timezone.utc)
             source = f"{when.isoformat(timespec='seconds')} #{still_id}"
             earlier: list[CopiedExample] = []
@@ -112,14 +108,17 @@ class Corrections:
                 earlier[:] = copy_examples(
                     calibration.calibrator, lambda x: still_id_of(x) == still_id
                 )
-                calibration.teach(still.features, [label], [source], is_subject)
+                teach_still(own, calibration, still, label, source)
                 if earlier:
                     calibration.calibrator.forget([x.example.number for x in earlier])
 
             def reconsider() -> Result | None:
-                self.doubts.reconsider(key, still_id, own.calibration.predict)
+                for zone in (x for x in camera.pipeline.zones.values() if x.config.key in served):
+                    predict = zone.classifier.calibration.predict
+                    self.doubts.reconsider(zone.config.key, still_id, predict)
                 return None if is_subject else own.calibration.predict(still.features)
 
+            served = {x.zone.key for x in self._served_by(holder, camera)}
             choices = self.site.choices
             try:
                 if is_new:  # first, so that a quiet label raises no event at all
@@ -214,14 +213,17 @@ class Corrections:
         while len(self._undos) > HELD:
             self._undos.popitem(last=False)
 
+    def _served_by(self, holder: Calibration, camera: LiveCamera) -> list[Answer]:
+        answers = camera.pipeline.latest.answers
+        return [x for x in answers if self.holders(camera, x)[:1] == [holder]]
+
     def _introduce(
         self, camera: LiveCamera, answer: Answer, label: str, raises_events: bool
     ) -> None:
         """Choose a new label's events: in all of a group, and a quiet subject's in every zone."""
         holder = self.holders(camera, answer)[0]
         for each in self.site.cameras.values():
-            answers = each.pipeline.latest.answers
-            sharing = [x for x in answers if self.holders(each, x)[:1] == [holder]]
+            sharing = self._served_by(holder, each)
             if raises_events and not answer.zone.group:
                 sharing = [x for x in sharing if x.zone.key == answer.zone.key]
             if sharing:
@@ -250,6 +252,9 @@ def _check_example(still: Still, label: str, answer: Answer, is_new: bool) -> No
     if is_subject != (answer.zone.watch == "subjects"):
         wanted = "the whole scene" if is_subject else "a subject in it"
         raise InputError(f"an example here is of {wanted}; choose another frame")
+    crop = None if is_subject else still.caption.crop
+    if crop and answer.crop and not Place(crop).is_near(Place(answer.crop)):
+        raise InputError("that frame shows another place than is watched now; choose a newer one")
     if is_new and answer.zone.among:
         fix = "under Edit zone" if answer.zone.is_drawn and not is_subject else "to among"
         raise InputError(f"this has only the labels {', '.join(answer.labels)}; add yours {fix}")

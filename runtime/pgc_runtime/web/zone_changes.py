@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pgc_core import InputError, load_calibrator
 from pgc_core.examples import LONGEST_TEXT
-from pgc_runtime.config.choices import Choices, DrawnZone
+from pgc_runtime.config.choices import Choices, DrawnZone, Place
 from pgc_runtime.config.names import LONGEST_NAME, is_name, slug
 from pgc_runtime.config.recognition import add_zone
 from pgc_runtime.config.schema import MOST_ZONES
@@ -51,6 +51,8 @@ class ZoneChanges:
                 own = changed.key if changed else add_zone(choices, storage, config, name, True)
                 choices.feeds[own].name, choices.feeds[own].drawn = name, drawn
             settle(self._site, camera)
+            if changed and not Place(changed.region).is_near(Place(drawn.region)):
+                self._corrections.doubts.of.pop(own, None)
 
     def erase(self, key: str) -> None:
         """Remove a drawn zone. It is kept, with its examples and events, until it is discarded."""
@@ -77,8 +79,9 @@ class ZoneChanges:
                     choices.feeds[key].events = unused.feed.events | choices.feeds[key].events
                     del choices.feeds[unused.key]
             if not is_zone:
-                if unused.state and unused.examples is not None:
-                    unused.state.unlink(missing_ok=True)
+                if (path := unused.state) and unused.examples is not None and path.exists():
+                    is_ours = unused.feed or self._site.storage.guards(path)
+                    path.unlink() if is_ours else path.rename(f"{path}.taken-up")
                 with suppress(OSError):
                     self._archive.rename_feed(unused.key, key)
             settle(self._site, camera)
