@@ -62,14 +62,19 @@ class Heads:
                 rows[index, :, : features[view].shape[1]] = features[view]
         return rows
 
-    def frames(self, rows: Array) -> Frames:
-        """Score (views, n, width) features as they came."""
+    def frames(self, rows: Array, lookalikes: Sequence[Array] = ()) -> Frames:
+        """Score (views, n, width) features as they came.
+
+        (known, new) `lookalikes`, for all rows or for each, give the logits of labels that are new.
+        """
         xp, heads = self.xp, enumerate(self.heads.values())
         lengths = xp.sqrt(xp.sum(rows * rows, axis=2, keepdims=True))
         logits = xp.stack([head(rows[index, :, : head.weight.shape[1]]) for index, head in heads])
         logits *= (present := xp.sign(lengths))
-        levels = xp.sum(logits, axis=2, keepdims=True) / self.known
-        return Frames(rows * (present / (lengths + TINY)), lengths, logits - levels, levels)
+        logits -= (levels := xp.sum(logits, axis=2, keepdims=True) / self.known)
+        if lookalikes and lookalikes[0].shape[1]:
+            logits = xp.concat([logits, products(logits, lookalikes)], axis=2)
+        return Frames(rows * (present / (lengths + TINY)), lengths, logits, levels)
 
     def frozen(self, frames: Frames) -> Array:
         """Return the (n, classes) logits of the fused view, or the mean of the views left."""

@@ -15,6 +15,8 @@ class Parameters:
     def __init__(self, heads: Heads, classes: int, rank: int) -> None:
         zeros, views, rank = heads.zeros, heads.views, min(rank, heads.width)
         self.variety = zeros(1, 1)  # from 0 for a steady stream to 1 for a varied one
+        self.many = zeros(1, 1)  # how surely many classes come
+        self.standing = zeros(1, classes)  # and that one of them really fills the stream
         self.view_weights = heads.is_fused + 0.0
         self.centres = zeros(views, 1, heads.width)  # of the recent frames
         self.spreads = zeros(views, 1, 1)  # the mean squared distance from the memory's centre
@@ -22,6 +24,7 @@ class Parameters:
         self.shifts = zeros(views, 1, classes)
         self.scales = zeros(views, 1, classes) + 1
         self.log_frequencies = zeros(1, classes)
+        self.taught_share = zeros(1, 1) + 1  # of the recent frames
         self.none_odds = zeros(1, 1)
         self.least_logit = zeros(1, 1)  # of a label that fits
         self.strictness = zeros(1, 1)  # the weight of a shortfall from that
@@ -31,7 +34,9 @@ class Parameters:
         self.origins = zeros(views, 1, rank)
         self.precisions = zeros(views, 1, rank)  # over a usual frame's Mahalanobis distance
         self.directions = zeros(views * rank, classes)
-        self.leverages = zeros(views, classes)  # of a usual frame on its own score
+        self.leverages = zeros(
+            views, classes
+        )  # of a usual frame on its own score, in a steady stream
         self.separations = zeros(views, 1, 1)  # of the classes, in standard deviations
 
 
@@ -40,14 +45,23 @@ class Posterior(NamedTuple):
     none: Array  # (n, 1): the probability that it is of none
     head: Array  # (n, classes): the head's logits, corrected and taught
     top_logit: Array  # (n, 1): their highest, with the level that the head gave
-    shortfall: Array  # (n, 1): of that from a label that fits
     shares: Array  # (views, n, 1): the weight of each view
+
+
+def between(steady: Array, varied: Array, variety: Array) -> Array:
+    return steady + variety * (varied - steady)
 
 
 def gathered(heads: Heads, fits: Sequence[Parameters], name: str) -> Array:
     """Return one parameter of one camera, or of several along the axis of the frames."""
     arrays = [getattr(fit, name) for fit in fits]
     return arrays[0] if len(arrays) == 1 else heads.xp.concat(arrays, axis=-2)
+
+
+def shares_of(heads: Heads, present: Array, weights: Array) -> Array:
+    """Return (views, n, 1) weights of the views that are present, whose squares sum to 1."""
+    shares = present * (weights + LEAST_WEIGHT)
+    return shares / (heads.xp.sqrt(heads.xp.sum(shares * shares, axis=0)) + TINY)
 
 
 def posterior(
@@ -68,8 +82,7 @@ def posterior(
     def each(name: str) -> Array:
         return gathered(heads, fits, name)
 
-    shares = frames.present * (each("view_weights") + LEAST_WEIGHT)
-    shares /= xp.sqrt(xp.sum(shares * shares, axis=0)) + TINY
+    shares = shares_of(heads, frames.present, each("view_weights"))
     head = frames.logits - each("shifts")
     head *= each("scales")
     head *= shares
@@ -90,4 +103,4 @@ def posterior(
     total = xp.sum(odds, axis=1, keepdims=True)
     against_none = most + xp.log(total) - each("none_odds") - shortfall
     none = (1 - xp.tanh(against_none / 2)) / 2
-    return Posterior(odds / total, none, head, top_logit, shortfall, shares)
+    return Posterior(odds / total, none, head, top_logit, shares)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pgc_core.calibrator import check_number
 from pgc_core.errors import InputError
 
-SHARES = ("growth", "switch", "misnamed", "fused_weight", "run_discount", "equalising")
+SHARES = ("switch", "fused_weight", "overlap", "run_discount", "run_doubt")
 WHOLE_NUMBERS = ("capacity", "rank")
 
 
@@ -17,56 +17,61 @@ class PgcOptions:
     capacity: int = 2048  # frames kept
     rank: int = 48  # principal components of each view
     growth: float = 0.2  # the share of new frames after which a refit begins
-    window: float = 400.0  # frames over which a frame's weight in recent averages falls by e
+    window: float = 400.0  # frames over which a frame's weight in recent means falls by e
+    prior_frames: float = 8.0  # what a zero shift, and a class mean at the centre, are worth
 
-    # The priors
-    prior_frames: float = 6.0  # what a zero shift, and a class mean at the centre, are worth
-    unseen_frames: float = 0.7  # added to the count of every class, and of none
-    steady_ridge: float = 0.1  # the share of the spread that is added to a steady covariance
+    # The head, in a varied stream
+    balancing: float = 0.8  # the power of the weights that make a common class a usual one
+    scaling: float = 0.6  # the power of its deviation that each logit is divided by
+    head_weight: float = 1.3
+    overlap: float = 0.42  # the share of the head's evidence that sure Gaussians repeat
+    least_size: float = 1.6  # the root mean square to which a flat head's logits are raised
 
-    # The head's part of the likelihood, in a varied stream
-    head_weight: float = 0.85
-    scaling: float = 0.7  # the power of each logit's deviation that it is divided by
-    balancing: float = 0.6  # the power of the weights that make a common class a usual one
+    # The Gaussians
+    steady_weight: float = 3.2  # log odds for each standard deviation
+    varied_weight: float = 0.72
+    run_doubt: float = 0.38  # the share of that lost in runs, where the next class is often new
+    stand_in: float = 0.4  # the share added for a class that the head has no row for
+    steady_ridge: float = 0.28  # the share of the spread that is added to the covariance
 
-    # The Gaussians' part, in log odds for each standard deviation
-    varied_weight: float = 0.8
-    steady_weight: float = 2.0
-
-    # The class frequencies are raised to these powers, as each confirms its own labels
-    relabelling_power: float = 0.4  # in the E-step
-    steady_power: float = 0.65  # in a steady stream
-    none_power: float = 0.85  # for the odds of none
+    # The class frequencies
+    unseen_frames: float = 0.4  # added to every count
+    bias_variance: float = 0.07  # of the log counts of equally common classes
+    steady_power: float = 0.7  # to which the frequencies are raised
+    varied_power: float = 1.15
+    run_discount: float = 0.55  # the share of that lost in runs, where the filter knows better
+    relabelling_power: float = 0.4  # a further one in the E-step, where they confirm themselves
 
     # None of these
-    none_odds: float = 0.5  # the log odds that the Gaussians have to beat
-    margin: float = 3.5  # logits below the surest class's, within which a label still fits
-    misnamed: float = 0.1  # the least probability of none in a steady stream
+    steady_none: float = 0.95  # log odds that it is given
+    varied_none: float = 1.1  # log odds that it is denied
+    margin: float = 4.2  # logits below the surest class's, within which a label still fits
+    strictness: float = 1.2  # log odds for each logit past that
 
-    # Runs of one class
+    # The filter
     switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
-    run_discount: float = 0.5  # the share of the frequencies' power that long runs take away
+    usual_power: float = 0.75  # of a steady stream's usual answer, which a frame is set against
+    tempering: float = 0.7  # the power of its labels' odds, as its frames share their errors
 
     # Examples
-    varied_contrast: float = 1.4  # logits from the examples' centre to their class's mean
-    steady_contrast: float = 2.4
-    varied_frames: float = 2.5  # what an example is worth in its class's Gaussian
-    steady_frames: float = 1.0
-    presence: float = 2.5  # logits given to each of several classes that a steady scene was taught
-    equalising: float = 0.65  # the share of the head's bias between them that is taken out
+    steady_contrast: float = 3.4  # logits from the examples' centre to their class's mean
+    varied_contrast: float = 1.9
+    steady_frames: float = 0.3  # what an example is worth in its class's Gaussian
+    varied_frames: float = 2.2
+    presence: float = 2.3  # logits given to each of several classes that a steady scene was taught
+    equalising: float = 0.5  # the share of the head's bias between those that is taken out
     copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it
-    radius: float = 0.25  # the distance at which those are 0, as a share of the spread
+    radius: float = 0.25  # the distance at which those fall to 0, as a share of the spread
     noise: float = 0.002  # the distance between two takes of one scene
 
     # The safeguards
-    repeat: float = 0.02  # the distance within which a frame repeats another
-    outlier: float = 4.0  # the factor from the median length past which a frame is left out
-    skewness: float = 0.42  # of the logits, at which a stream is varied
-    standard_errors: float = 1.5  # taken off the measured skewness
-    variance_share: float = 0.37  # of the logits' mean square, at which a stream is varied
+    skewness: float = 0.35  # of the logit of a class that comes now and then
+    standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
     explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
     slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
-    fused_weight: float = 0.4  # beside sensors that explain it, whose weight is 1
+    fused_weight: float = 0.2  # beside sensors that explain it, whose weight is 1
+    repeat: float = 0.02  # the distance within which a frame repeats another
+    outlier: float = 4.0  # the factor from the median length past which a frame is left out
 
     def __post_init__(self) -> None:
         for field in fields(self):

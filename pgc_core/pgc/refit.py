@@ -2,92 +2,106 @@
 
 import numpy as np
 
-from pgc_core.arrays import TINY, Array, identity
+from pgc_core.arrays import TINY, Array, identity, to_numpy
 from pgc_core.pgc import safeguards
 from pgc_core.pgc.frames import Heads
-from pgc_core.pgc.likelihood import Parameters, posterior
+from pgc_core.pgc.likelihood import Parameters, between, posterior, shares_of
 from pgc_core.pgc.memory import Memory
 from pgc_core.pgc.options import PgcOptions
-from pgc_core.pgc.taught import Taught, between
+from pgc_core.pgc.taught import Taught
 
 RESOLUTION = 1e-6  # a variance that float32 cannot tell from rounding, beside a unit vector
 NEGLIGIBLE = 1e-4  # a squared Mahalanobis distance that gives no direction
 
 
 class Refit:
-    def __init__(self, heads: Heads, memory: Memory, fit: Parameters, options: PgcOptions) -> None:
-        xp, count = heads.xp, memory.count
-        self.heads, self.memory, self.fit, self.options = heads, memory, fit, options
-        self.frames, self.labels = memory.frames, memory.labels[:count, :]
-        lengths = xp.sum(self.frames.lengths, axis=0) / (xp.sum(self.frames.present, axis=0) + TINY)
-        median = xp.sort(lengths[:, 0])[count // 2]
-        is_usual = (lengths < median * options.outlier) & (median < lengths * options.outlier)
-        self.usual = xp.astype(is_usual, lengths.dtype)  # (n, 1)
-        self.counted = self.frames.present * self.usual  # (views, n, 1)
-        self.recency = heads.array(np.exp(np.arange(1 - count, 1) / options.window))[:, None]
+    """`in_runs` is the probability that classes come in runs."""
 
-    @property
-    def variety(self) -> float:
-        return float(self.fit.variety[0, 0])
+    def __init__(
+        self,
+        heads: Heads,
+        memory: Memory,
+        fit: Parameters,
+        taught: Taught,
+        in_runs: float,
+        options: PgcOptions,
+    ) -> None:
+        xp, count = heads.xp, memory.count
+        self.heads, self.memory, self.fit, self.taught = heads, memory, fit, taught
+        self.in_runs, self.options, self.variety = in_runs, options, float(fit.variety[0, 0])
+        self.frames, self.labels = memory.frames, memory.labels[:count, :]
+        self.usual = safeguards.is_usual(heads, self.frames, options)  # (n, 1)
+        self.counted = self.frames.present * self.usual  # (views, n, 1)
+        self.recency = xp.exp(heads.array(np.arange(1 - count, 1)[:, None] / options.window))
 
     def mean(self, values: Array, weights: Array) -> Array:
-        """Average (..., n, columns) values over the frames, by (..., n, 1) weights."""
+        """Average (..., n, columns) values by (..., n, 1) weights."""
         xp = self.heads.xp
-        return (
-            xp.matrix_transpose(weights) @ values / (xp.sum(weights, axis=-2, keepdims=True) + TINY)
-        )
+        total = xp.sum(weights, axis=-2, keepdims=True) + TINY
+        return xp.matrix_transpose(weights / total) @ values
 
-    def fit_stream(self, taught: Taught, in_runs: float) -> None:
+    def sureness(self, counts: Array) -> Array:
+        """Return how far the mean of a class with so many frames has outgrown its prior."""
+        return counts / (counts + self.options.prior_frames)
+
+    def fit_stream(self) -> None:
         """Fit what the views share: the safeguards' verdicts, and the frequencies."""
         heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
-        logits = self.frames.logits[:, :, : heads.known]
-        means = self.mean(logits, self.counted)
-        gaps = logits - means
-        gaps *= self.counted
-        sensors = heads.array(safeguards.sensor_weights(heads, gaps, options))[:, None, None]
-        trusted = sensors + heads.is_fused
-        blend, mean = (xp.tensordot(trusted[:, 0, 0], x, axes=1) for x in (gaps, means))
-        variety = safeguards.variety(heads, blend, mean[0, :], options)
-        fit.variety[0, 0], fit.strictness[0, 0] = variety, 1 - variety
-        yielded = (1 - options.fused_weight) * variety * xp.max(sensors)
-        fit.view_weights[...] = variety * sensors + heads.is_fused * (1 - yielded)
+        logits, is_complete = self.frames.logits[:, :, : heads.known], xp.min(self.counted, axis=0)
+        gaps = logits - self.mean(logits, self.counted)
+        sensors = safeguards.sensor_weights(heads, gaps, is_complete * self.recency, options)
+        gaps *= shares_of(heads, self.counted, sensors + heads.is_fused)
+        answers = to_numpy(xp.argmax(heads.frozen(self.frames)[:, : heads.known], axis=1))
+        many, leader, standing = safeguards.verdict(heads, xp.sum(gaps, axis=0), answers, options)
+        self.variety = variety = many * (1 - standing)
+        fit.variety[...], fit.many[...], fit.standing[...] = variety, many, 0
+        fit.standing[0, leader], fit.strictness[...] = standing, (1 - variety) * options.strictness
+        yielded = (1 - options.fused_weight) * many * xp.max(sensors)
+        fit.view_weights[...] = many * sensors + heads.is_fused * (1 - yielded)
         fit.centres[...] = self.mean(self.frames.features, self.counted * self.recency)
 
-        weights = (self.usual * self.recency).T
-        counts = weights @ self.labels + taught.is_taught + options.unseen_frames
-        power = between(options.steady_power, 1 - options.run_discount * in_runs, variety)
-        fit.log_frequencies[...] = power * xp.log(counts / xp.mean(counts))
+        weights, unseen = (self.usual * self.recency).T, options.unseen_frames
+        counts = weights @ self.labels + self.taught.is_taught + unseen
+        fit.taught_share[...] = counts @ self.taught.is_taught / xp.sum(counts)
+        # The commonest class is made no likelier than the next, or a background would hide events.
+        counts = xp.minimum(counts, xp.sort(counts[0, :])[max(counts.shape[1] - 2, 0)])
+        logs = xp.log(counts / xp.mean(counts))
+        real = max(1 - options.bias_variance / (float(xp.var(logs)) + TINY), 0)  # James and Stein
+        varied = options.varied_power * real * (1 - options.run_discount * self.in_runs)
+        fit.log_frequencies[...] = between(options.steady_power, varied, variety) * logs
         none = self.memory.none[: self.memory.count, :]
-        odds = (weights @ none + options.unseen_frames) / (
-            weights @ (1 - none) + options.unseen_frames
-        )
-        fit.none_odds[...] = options.none_odds + options.none_power * xp.log(odds)
+        odds = xp.log((weights @ none + unseen) / (weights @ (1 - none) + unseen))
+        fit.none_odds[...] = odds + between(options.steady_none, -options.varied_none, variety)
 
-    def fit_view(self, index: int, taught: Taught) -> None:
+    def fit_view(self, index: int) -> None:
         self.fit_shift(index)
-        self.fit_gaussians(index, self.fit_subspace(index), taught)
+        self.fit_gaussians(index, self.fit_subspace(index))
 
     def fit_shift(self, index: int) -> None:
-        """Fit the mean of each logit, and its deviation below that, where its class is not at work."""
+        """Fit each logit's mean, and its deviation below that, where its class has little part."""
         heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
-        variety, weights = self.variety, self.counted[index, ...] * self.recency
-        if not variety or not xp.any(weights > 0):
+        weights = self.counted[index, ...] * self.recency * (1 - self.labels @ fit.standing.T)
+        if not xp.any(fit.many * weights > RESOLUTION):
             fit.shifts[index, ...], fit.scales[index, ...] = 0, 1
             return
-        # Importance weights, by which a common class fills its own logit no more than a usual one.
-        common, known = self.mean(self.labels, weights), heads.known
-        odds = xp.maximum((known - 1) * common / (1 + RESOLUTION - common), heads.zero + 1)
-        discounted = self.labels * (odds**-options.balancing - 1)
-        discounted += 1
-        discounted /= self.mean(discounted, weights) + TINY
-        logits = self.frames.logits[index, ...]
-        shift = self.mean(discounted * logits, weights)
+        # Importance weights, by which a common class fills its own logit as a usual one does.
+        common, one = self.mean(self.labels, weights), heads.zero + 1
+        odds = xp.maximum((heads.known - 1) * common / (1 + RESOLUTION - common), one)
+        importance = 1 + self.labels * (odds**-options.balancing - 1)
+        total, logits = self.mean(importance, weights) + TINY, self.frames.logits[index, ...]
+        shift = self.mean(importance * logits, weights) / total
         below = xp.minimum(logits - shift, heads.zero)
-        variance = self.mean(discounted * below * below, weights) + RESOLUTION
+        variance = xp.abs(self.mean(importance * below * below, weights) / total) + RESOLUTION
         frames = xp.sum(weights) ** 2 / xp.sum(weights * weights)
-        fit.shifts[index, ...] = variety * shift * frames / (frames + options.prior_frames)
-        scales = variance ** (-options.scaling * variety / 2)
-        fit.scales[index, ...] = scales / xp.mean(scales) * between(1, options.head_weight, variety)
+        fit.shifts[index, ...] = fit.many * (1 - fit.standing) * self.sureness(frames) * shift
+
+        counts = self.labels.T @ self.usual
+        weight = 1 - options.overlap * self.sureness(self.mean(counts, counts))
+        size = xp.sqrt(xp.max(xp.mean(self.mean(self.frames.logits**2, self.counted), axis=2)))
+        weight *= xp.maximum(options.least_size / (size + RESOLUTION), one)
+        scales = variance ** (-options.scaling * self.variety / 2)
+        scales /= xp.mean(scales)
+        fit.scales[index, ...] = scales * between(1, options.head_weight * weight, self.variety)
 
     def fit_subspace(self, index: int) -> Array:
         """Return a view's (width, rank) principal subspace, by one more power iteration."""
@@ -98,48 +112,44 @@ class Refit:
         # Where the frames span less, the old basis decides the rest, and rounding does not.
         return xp.linalg.qr(rows.T @ points + RESOLUTION * basis)[0]
 
-    def fit_gaussians(self, index: int, basis: Array, taught: Taught) -> None:
+    def fit_gaussians(self, index: int, basis: Array) -> None:
         """Linear discriminant analysis, with every class's mean at one Mahalanobis distance."""
         fit, options, xp, variety = self.fit, self.options, self.heads.xp, self.variety
         rows, counted = self.frames.features[index, ...], self.counted[index, ...]
-        frames, centre = xp.sum(counted) + TINY, self.mean(rows, counted)
+        frames, centre, rank = xp.sum(counted) + TINY, self.mean(rows, counted), basis.shape[1]
         points = counted * (rows @ basis - centre @ basis)
         counts, sums = self.labels.T @ counted, self.labels.T @ points  # (classes, 1 and rank)
         total = points.T @ points / frames
         within = total - (sums / (counts + 1)).T @ sums / frames
 
-        examples = taught.counts[index, ...] * between(
-            options.steady_frames, options.varied_frames, variety
-        )
-        sums += examples * ((taught.means[index, ...] - centre) @ basis)
+        worth = between(options.steady_frames, options.varied_frames, variety)
+        examples = worth * self.taught.counts[index, ...]
+        sums += examples * ((self.taught.means[index, ...] - centre) @ basis)
         counts += examples + TINY
-        # In a steady stream the scene that lasts longest is not the centre: each class counts alike.
+        # In a steady stream, the scene that lasts longest is not the centre: each counts alike.
         origin = self.mean(sums / counts, counts * (counts + options.prior_frames) ** (variety - 1))
         spread = xp.sum(xp.linalg.diagonal(total)) + xp.sum(origin * origin)
         ridge = spread * (1 / (frames + 1) + (1 - variety) * options.steady_ridge) + RESOLUTION
-        variances, axes = xp.linalg.eigh(within + ridge * identity(within, within.shape[0]))
-        means = (sums / counts - origin) @ axes
+        variances, axes = xp.linalg.eigh(within + ridge * identity(within, rank))
+        means, points = (sums / counts - origin) @ axes, (points - origin) @ axes
         lengths = xp.sqrt(xp.sum(means * means / variances, axis=1, keepdims=True) + NEGLIGIBLE)
-        # Among many classes, each is as sure as the usual one, or the commonest would take the rest.
-        support = counts + variety * (self.mean(counts, counts) - counts)
-        gains = support / (support + options.prior_frames) / lengths
-        gains *= between(options.steady_weight, options.varied_weight, variety)
-        points = (points - origin) @ axes
         usual = xp.sum(self.mean(points * points / variances, counted)) + NEGLIGIBLE
 
-        rank = basis.shape[1]
-        fit.basis[index, ...], fit.origins[index, ...] = (
-            basis @ axes,
-            (centre @ basis + origin) @ axes,
-        )
+        # Among many classes each is as sure as the usual one, or the commonest would take the rest.
+        varied = options.varied_weight * self.sureness(self.mean(counts, counts))
+        varied = varied * (1 - options.run_doubt * self.in_runs)
+        varied = varied * (1 + options.stand_in * self.taught.is_new[:, None])
+        gains = between(options.steady_weight * self.sureness(counts), varied, variety) / lengths
+        fit.basis[index, ...] = basis @ axes
+        fit.origins[index, ...] = (centre @ basis + origin) @ axes
         fit.precisions[index, 0, :] = 1 / (variances * usual)
         fit.directions[index * rank : (index + 1) * rank, :] = (gains * means / variances).T
-        fit.leverages[index, :] = (usual * gains / counts)[:, 0]
+        fit.leverages[index, :] = (1 - variety) * (usual * gains / counts)[:, 0]
         fit.separations[index, ...] = self.mean(lengths, counts)
         fit.spreads[index, ...] = xp.abs(xp.sign(xp.sum(counted)) - centre @ centre.T)
 
     def relabel(self, lessons: Array) -> None:
-        """Label every frame anew, without its own vote, so that an early mistake does not last."""
+        """Label every frame anew, so that an early mistake does not last."""
         heads, fit, count, xp = self.heads, self.fit, self.memory.count, self.heads.xp
         power, own = self.options.relabelling_power, self.labels * self.usual
         found = posterior(heads, [fit], self.frames, lessons, power, own)

@@ -31,6 +31,7 @@ def forward(
     cameras: list[Runs],
     alone: Numbers,
     powers: Numbers,
+    novelty: Numbers,
     is_whole: Numbers,
     has_moved: Numbers,
     options: PgcOptions,
@@ -41,7 +42,7 @@ def forward(
     A frame that `has_moved` moves the filter on. A repeat that `is_whole` only lets time pass.
     """
     beliefs, counts = np.stack([x.beliefs for x in cameras]), np.stack([x.counts for x in cameras])
-    usual = (counts + 1 / counts.shape[1]) ** powers[:, None]
+    usual = (counts + 1 / counts.shape[1]) ** powers
     usual /= usual.sum(axis=1, keepdims=True)
     drawn = beliefs.sum(axis=3, keepdims=True) * usual[:, None, None, :]
     beliefs = np.where(np.reshape([x.is_cut for x in cameras], (-1, 1, 1, 1)), drawn, beliefs)
@@ -49,9 +50,9 @@ def forward(
     moved = has_moved[:, None, None]
     joint = np.where(moved, expected[:, 0], expected[:, 1]) * (alone / usual)[:, None, :]
     joint /= joint.sum(axis=(1, 2), keepdims=True)
-    answers = joint.sum(axis=1)
+    filtered = joint.sum(axis=1)
 
-    joint += options.switch * (answers[:, None, :] / len(RUN_LENGTHS) - joint)
+    joint += options.switch * (filtered[:, None, :] / len(RUN_LENGTHS) - joint)
     aged = beliefs[:, 1] + REDRAWN[1] * (drawn[:, 1] - beliefs[:, 1])
     beliefs = np.stack(
         [np.where(moved, *x) for x in ((joint, beliefs[:, 0]), (beliefs[:, 0], aged))], 1
@@ -60,4 +61,6 @@ def forward(
     for index in np.flatnonzero(is_whole):
         runs = cameras[index]
         runs.beliefs[...], runs.counts[...], runs.is_cut = beliefs[index], counts[index], 0
-    return answers
+    # A window that overlaps the last ones holds what they heard already.
+    answers = alone * (filtered / alone) ** novelty[:, None]
+    return answers / answers.sum(axis=1, keepdims=True)

@@ -1,12 +1,10 @@
-"""Two things that the likelihood cannot know: whether many classes come, and which views to trust.
-
-The third, whether a frame is a new observation at all, is decided before it reaches the memory.
-"""
+"""What the likelihood cannot know: whether many classes come, and which views and frames count."""
 
 import numpy as np
 
-from pgc_core.arrays import TINY, Array, to_numpy
-from pgc_core.pgc.frames import Heads
+from pgc_core.arrays import TINY, Array, Numbers, to_numpy
+from pgc_core.calibrator import FUSED
+from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.options import PgcOptions
 
 NORMAL_SKEWNESS_VARIANCE = 6  # over the number of draws
@@ -14,43 +12,61 @@ NORMAL_SKEWNESS_VARIANCE = 6  # over the number of draws
 
 def ramp(value: float, full: float) -> float:
     """Rise from 0 to 1 as `value` goes from half of `full` to `full`."""
-    return min(max(2 * value / full - 1, 0.0), 1.0)
+    return float(min(max(2 * value / full - 1, 0), 1))
 
 
-def variety(heads: Heads, gaps: Array, mean: Array, options: PgcOptions) -> float:
-    """Return how surely many classes come, from (n, classes) logits less their (classes,) mean.
+def verdict(
+    heads: Heads, gaps: Array, answers: Numbers, options: PgcOptions
+) -> tuple[float, int, float]:
+    """Tell a shift from a scene, by (n, classes) logits less their means, and the head's answers.
 
-    Then each logit is low in most frames and high in a few, whatever its shift: it is skewed.
-    With one or two in view, taking the mean for a shift would erase them.
+    Where many classes come, each logit is low in most frames and high in a few, whatever its
+    shift: it is skewed. That of a class which fills the stream is not, and taking its mean for a
+    shift would erase it. Return how surely many come, the commonest answer, and how surely that
+    class is standing there.
     """
     xp, (count, classes) = heads.xp, gaps.shape
-    size = xp.max(xp.abs(gaps)) + xp.max(xp.abs(mean)) + TINY  # so that no cube overflows
-    gaps, mean = gaps / size, mean / size
+    gaps = gaps / (xp.max(xp.abs(gaps)) + TINY)  # so that no cube overflows
     squares = gaps * gaps
-    moments = xp.stack([xp.mean(squares, axis=0), xp.mean(squares * gaps, axis=0), mean * mean])
-    second, third, offset = to_numpy(moments).astype(float)
-    second += float(xp.finfo(gaps.dtype).eps) ** 2
-    # A rare frame that only lowers the leader skews all other logits, but not their pool.
-    skewness = min(np.mean(third / second**1.5), third.mean() / second.mean() ** 1.5)
-    skewness -= options.standard_errors * (NORMAL_SKEWNESS_VARIANCE / (count * classes)) ** 0.5
-    share = second.sum() / (second.sum() + offset.sum())
-    return float(ramp(skewness, options.skewness) * ramp(share, options.variance_share))
+    moments = [xp.sum(x, axis=0) for x in (squares, squares * gaps, gaps[1:, :] * gaps[:-1, :])]
+    second, third, lagged = to_numpy(xp.stack(moments)).astype(float) / count
+    second += float(xp.finfo(gaps.dtype).eps)
+    each, correlation = third / second**1.5, max(lagged.sum() / second.sum(), 0)
+    independent = count * classes * (1 - correlation) / (1 + correlation)
+    # A rare frame that only lowers the leader skews all the other logits, but not their pool.
+    skewness = min(each.mean(), third.mean() / second.mean() ** 1.5)
+    skewness -= (NORMAL_SKEWNESS_VARIANCE / independent) ** 0.5
+    shares = np.bincount(answers, minlength=classes) / count
+    leader = int(shares.argmax())
+    standing = ramp(shares[leader], options.standing_share) * (
+        1 - ramp(each[leader], options.skewness)
+    )
+    return ramp(skewness, options.skewness), leader, standing
 
 
-def sensor_weights(heads: Heads, gaps: Array, options: PgcOptions) -> list[float]:
-    """Return each view's weight, from (views, n, classes) logits less their means over the frames.
+def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOptions) -> Array:
+    """Return (views, 1, 1), from (views, n, classes) logits less their means, and (n, 1) weights.
 
     A sensor counts if a regression on the sensors explains the fused view, and needs that one.
     Otherwise it is junk, or lacks something that the fused view has.
     """
-    is_fused = to_numpy(heads.is_fused).ravel() > 0
+    xp, is_fused = heads.xp, np.array([view == FUSED for view in heads.heads])
     if is_fused.all() or not is_fused.any():
-        return [0.0 if x else 1.0 for x in is_fused]
-    flat = heads.xp.reshape(gaps, (heads.views, -1))
-    flat = flat / (heads.xp.max(heads.xp.abs(flat)) + TINY)
+        return 1 - heads.is_fused
+    flat = xp.reshape(gaps * xp.sqrt(weights), (heads.views, -1))
     covariance = to_numpy(flat @ flat.T).astype(float)
     target, slopes = covariance[is_fused][0], np.zeros(heads.views)
     among_sensors = covariance[np.ix_(~is_fused, ~is_fused)]
     slopes[~is_fused] = np.linalg.lstsq(among_sensors, target[~is_fused], rcond=None)[0]
     explained = ramp(slopes @ target / (target[is_fused][0] + TINY), options.explained)
-    return [float(explained * ramp(x / (slopes.max() + TINY), options.slope_share)) for x in slopes]
+    needed = [ramp(x / (slopes.max() + TINY), options.slope_share) for x in slopes]
+    return explained * heads.array(needed)[:, None, None]
+
+
+def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
+    """Return (n, 1): 0 for a frame whose features are out of all proportion, and otherwise 1."""
+    xp = heads.xp
+    lengths = xp.sum(frames.lengths, axis=0) / (xp.sum(frames.present, axis=0) + TINY)
+    median = xp.sort(lengths[:, 0])[lengths.shape[0] // 2]
+    is_near = (lengths < median * options.outlier) & (median < lengths * options.outlier)
+    return xp.astype(is_near, lengths.dtype)

@@ -1,24 +1,22 @@
 """What a state file holds for pgc, and the frames that the earlier formats stand for."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from pgc_core.arrays import TINY, Numbers
 from pgc_core.calibrator import FUSED
+from pgc_core.pgc.state import State
 from pgc_core.schema import Entry
 from pgc_core.state_file import Snapshot
 from pgc_core.statistics import Statistics
-
-if TYPE_CHECKING:
-    from pgc_core.pgc.calibrator import PgcState
 
 COUNT, EXAMPLES, EXAMPLE_LENGTHS = "memory.count", "examples.features", "examples.lengths"
 LASTING_OPTIONS = ("capacity", "repeat")  # of format 2, which mean what they meant
 Views = dict[str, Numbers]
 
 
-def entries(state: "PgcState") -> dict[str, Entry]:
+def entries(state: State) -> dict[str, Entry]:
     memory, fit, count = state.memory, state.fit, state.memory.count
     return {
         EXAMPLES: Entry(state.taught, "features"),
@@ -32,10 +30,13 @@ def entries(state: "PgcState") -> dict[str, Entry]:
         "memory.none": Entry(memory, "none", count),
         "memory.keys": Entry(memory, "keys", count),
         "stream.variety": Entry(fit, "variety"),
+        "stream.many": Entry(fit, "many"),
+        "stream.standing": Entry(fit, "standing"),
         "stream.view_weights": Entry(fit, "view_weights"),
         "stream.centres": Entry(fit, "centres"),
         "stream.spreads": Entry(fit, "spreads"),
         "stream.log_frequencies": Entry(fit, "log_frequencies"),
+        "stream.taught_share": Entry(fit, "taught_share"),
         "head.shifts": Entry(fit, "shifts"),
         "head.scales": Entry(fit, "scales"),
         "none.odds": Entry(fit, "none_odds"),
@@ -55,6 +56,19 @@ def entries(state: "PgcState") -> dict[str, Entry]:
         "refit.new_frames": Entry(state, "new_frames"),
         "refit.steps_left": Entry(state, "steps_left"),
     }
+
+
+def is_earlier(snapshot: Snapshot) -> bool:
+    return snapshot.format_version < 3
+
+
+def options(snapshot: Snapshot) -> dict[str, Any]:
+    kept = LASTING_OPTIONS if is_earlier(snapshot) else snapshot.options
+    return {name: value for name, value in snapshot.options.items() if name in kept}
+
+
+def examples(snapshot: Snapshot) -> tuple[Numbers, Numbers]:
+    return snapshot.arrays[EXAMPLES], snapshot.arrays[EXAMPLE_LENGTHS]
 
 
 def earlier_frames(snapshot: Snapshot, widths: list[int], most: int) -> tuple[Views, Numbers]:

@@ -1,13 +1,35 @@
 """What examples add to the head: a row for each new label, a contrast, and their own votes."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from pgc_core.arrays import TINY, WIDEST_GAP, Array, probabilities
 from pgc_core.examples import Catalogue
 from pgc_core.pgc.frames import Frames, Heads
+from pgc_core.pgc.likelihood import Parameters, between
 from pgc_core.pgc.options import PgcOptions
+
+
+class Contrast(NamedTuple):
+    """A logit that rises by `height` on the way from the examples' centre to a class's mean."""
+
+    slopes: Array  # (views, width, classes)
+    origins: Array  # (views, 1, classes)
+    height: Array  # (classes,)
+    bias: Array  # (views, 1, classes)
+    is_taught: Array  # (views, 1, classes)
+
+    def __call__(self, heads: Heads, frames: Frames) -> Array:
+        """Return (n, classes), averaged over the views that the frame and the class share."""
+        xp, shared = heads.xp, frames.present * self.is_taught
+        way = xp.minimum(
+            xp.maximum(frames.features @ self.slopes - self.origins, heads.zero), heads.zero + 1
+        )
+        return xp.sum(shared * (self.height * way + self.bias), axis=0) / (
+            xp.sum(shared, axis=0) + TINY
+        )
 
 
 class Taught:
@@ -29,52 +51,43 @@ class Taught:
         frozen = heads.frozen(heads.frames(features * lengths))
         # (known, new): the logit of a new label is that of the labels which the head takes it for.
         self.lookalikes = (shares[heads.known :, :] @ probabilities(frozen)).T
+        self.is_new = heads.array(np.arange(classes) >= heads.known)
         self.is_taught = xp.sign(xp.sum(shares, axis=1))  # (classes,)
         centre = self.is_taught @ shares @ frozen / (xp.sum(self.is_taught) + TINY)
         centre = xp.concat([centre, centre @ self.lookalikes])
         self.handicaps = xp.max(centre) - centre  # (classes,): by the head, at the examples' centre
 
-    def contrast(
-        self, heads: Heads, stream: Array, variety: float, options: PgcOptions
-    ) -> tuple[Array, Array]:
-        """Return each view's (width, classes) weight and (1, classes) bias, toward the class means.
+    def contrast(self, heads: Heads, fit: Parameters, options: PgcOptions) -> "Contrast":
+        """A lone taught class is set against the mean of the recent frames.
 
-        `stream` is the (views, 1, width) mean of the recent frames, or zeros. A lone taught class
-        is set against that, and several against their own centre, so that a change of light cancels.
+        Several are set against their own centre, so that a change of light since then cancels.
         """
+        stream, variety = fit.centres, float(fit.variety[0, 0])
         xp, taught = heads.xp, heads.xp.sign(self.counts)
         classes = xp.sum(taught, axis=1, keepdims=True)
         is_lone = xp.astype(classes == 1, taught.dtype)
         has_stream = xp.sign(xp.sum(stream * stream, axis=2, keepdims=True))
-        centre = xp.sum(self.means, axis=1, keepdims=True) + is_lone * stream
-        centre /= classes + is_lone * has_stream + TINY
+        centre = xp.sum(self.means, axis=1, keepdims=True) / (classes + TINY)
+        centre += is_lone * has_stream * (stream - centre)
         gaps = taught * (self.means - centre)
         size = xp.sum(gaps * gaps, axis=(1, 2), keepdims=True) / (classes + TINY) + options.noise
-        contrast = between(options.steady_contrast, options.varied_contrast, variety)
-        weight = xp.matrix_transpose(gaps * (contrast / size))
-        origin = centre + has_stream * xp.maximum(is_lone, heads.zero + variety) * (stream - centre)
+        slopes = xp.matrix_transpose(gaps / size)
+        origin = centre + has_stream * variety * (stream - centre)
 
-        is_new = heads.array(np.arange(self.means.shape[1]) >= heads.known)
-        presence = (1 - variety) * (options.presence + options.equalising * self.handicaps)
-        bias = (1 - is_lone) * presence - is_lone * is_new * contrast
-        return weight, bias * xp.matrix_transpose(taught) - origin @ weight
+        height = between(
+            options.steady_contrast, options.varied_contrast, variety * (1 - self.is_new)
+        )
+        presence = fit.taught_share * (options.presence + options.equalising * self.handicaps)
+        # A lone new label would tie with its lookalike in every frame.
+        bias = (1 - variety) * ((1 - is_lone) * presence - is_lone * self.is_new * height / 2)
+        return Contrast(slopes, origin @ slopes, height, bias, xp.matrix_transpose(taught))
 
-    def logits(self, heads: Heads, frames: Frames, weight: Array, bias: Array) -> Array:
-        """Return the (n, classes) contrast, averaged over the views that a class's examples have."""
-        xp, present = heads.xp, frames.present
-        shared = xp.sum(present * xp.matrix_transpose(xp.sign(self.counts)), axis=0)
-        return xp.sum(frames.features @ weight + present * bias, axis=0) / (shared + TINY)
-
-    def votes(self, heads: Heads, frames: Frames, spreads: Array, options: PgcOptions) -> Array:
+    def votes(self, heads: Heads, frames: Frames, fit: Parameters, options: PgcOptions) -> Array:
         """Return (n, classes): the odds that a frame is one of a class's examples over again."""
         xp = heads.xp
         shared = frames.present @ xp.matrix_transpose(xp.sign(self.lengths))
         distances = 2 * (shared - frames.features @ xp.matrix_transpose(self.features))
         views = xp.sum(shared, axis=0)
-        far = xp.sum(distances / (options.radius * spreads + options.noise), axis=0)
+        far = xp.sum(distances / (options.radius * fit.spreads + options.noise), axis=0)
         odds = xp.maximum(options.copy_odds * (1 - far / (views + TINY)), heads.zero - WIDEST_GAP)
         return (xp.sign(views) * xp.exp(odds)) @ self.labels
-
-
-def between(steady: float, varied: float, variety: float) -> float:
-    return steady + variety * (varied - steady)

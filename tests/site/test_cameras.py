@@ -181,8 +181,8 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
         wait_for(lambda: ("far", "end", "2") in tally.events)
         steps = []
         calibration = pipeline("far").classifier.calibration
-        step = calibration.step
-        monkeypatch.setattr(calibration, "step", lambda *x: steps.append(x) or step(*x))
+        result = calibration.result
+        monkeypatch.setattr(calibration, "result", lambda *x: steps.append(x) or result(*x))
         tally.await_results("near", count=5)
         assert not steps
         is_lost.clear()

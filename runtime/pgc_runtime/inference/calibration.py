@@ -1,6 +1,6 @@
 """The calibrator's side of one camera: from features to results, and the state file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
@@ -93,11 +93,8 @@ class Calibration:
             self.abandon()
             raise
 
-    def step(self, features: dict[str, Floats], novelty: Mapping[str, float]) -> Result:
-        return self._result(features, self.calibrator.step(features, novelty))
-
     def predict(self, features: dict[str, Floats]) -> Result:
-        return self._result(features, self.calibrator.predict(features))
+        return self.result(features, self.calibrator.predict(features))
 
     def teach(
         self,
@@ -146,7 +143,7 @@ class Calibration:
         if self._state:
             self._state.close()
 
-    def _result(self, features: dict[str, Floats], logits: Floats) -> Result:
+    def result(self, features: dict[str, Floats], logits: Floats) -> Result:
         on_device = {view: self.calibrator.xp.asarray(rows) for view, rows in features.items()}
         return Result(
             self.calibrator.labels,

@@ -1,6 +1,6 @@
 """The path of one frame: preprocess, encode, calibrate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from os import PathLike
 from typing import Any, get_args
@@ -8,6 +8,7 @@ from typing import Any, get_args
 from numpy.typing import ArrayLike
 from PIL.Image import Image
 
+import pgc_core
 from pgc_core import DEFAULT_METHOD, Calibrator, Example, InputError
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.config.region import Region
@@ -130,7 +131,8 @@ class Classifier:
             return self.find_subjects(image, color, time=time, boxes=boxes)
         _refuse_boxes(boxes)
         with one_blas_thread():
-            return self._learn(self._encode(Frame(image, audio, sample_rate, color), reuse=True))
+            encoding = self._encode(Frame(image, audio, sample_rate, color), reuse=True)
+            return _learn({self: encoding})[self]
 
     def find_subjects(
         self,
@@ -293,11 +295,8 @@ class Classifier:
         [encoding] = model.encode([session], [self._in_region(frame)], reuse)
         return encoding
 
-    def _learn(self, encoding: Encoding) -> Result:
-        novelty = encoding.novelty(self._last_learned, self.encoder.sources)
-        result = self.calibration.step(encoding.features, novelty)
-        self._last_learned = encoding.readings
-        return result
+    def _novelty(self, encoding: Encoding) -> Mapping[str, float]:
+        return encoding.novelty(self._last_learned, self.encoder.sources)
 
 
 def _refuse_boxes(boxes: object) -> None:
@@ -330,4 +329,20 @@ def _step_scenes(frames: dict[Classifier, Frame]) -> dict[Classifier, Result]:
     first, sessions = next(iter(frames)), [x._parts()[1] for x in frames]
     encodings = first.model.encode(sessions, list(frames.values()), reuse=True)
     with one_blas_thread(), closing(encodings):
-        return {x: x._learn(encoding) for x, encoding in zip(frames, encodings, strict=True)}
+        return _learn(dict(zip(frames, encodings, strict=True)))
+
+
+def _learn(encodings: dict[Classifier, Encoding]) -> dict[Classifier, Result]:
+    """Step the classifiers' calibrators as one batch."""
+    logits = pgc_core.step_all(
+        [x.calibrator for x in encodings],
+        [x.features for x in encodings.values()],
+        [x._novelty(encoding) for x, encoding in encodings.items()],
+    )
+    results = {}
+    for (x, encoding), row in zip(encodings.items(), logits, strict=True):
+        x._last_learned, results[x] = (
+            encoding.readings,
+            x.calibration.result(encoding.features, row),
+        )
+    return results
