@@ -269,8 +269,9 @@ def test_whisper_learns_real_sounds(tmp_path):
     succeed(export, "--checkpoint", checkpoint, "-o", bundle)
     classifier, hits, scores = Classifier(bundle), [], []
     for path in held:
-        [moment] = read_moments(path, classifier.network.window_samples, None)
-        result = classifier.predict(audio=moment.audio, sample_rate=16_000)
+        moments = read_moments(path, classifier.network.window_samples, 0.5)
+        loudest = max((x.audio for x in moments), key=np.var)  # a pause is rightly "nothing"
+        result = classifier.predict(audio=loudest, sample_rate=16_000)
         hits.append(result.label == path.parent.name)
         scores.append(result.source_score)
     assert np.mean(hits) >= 0.9
