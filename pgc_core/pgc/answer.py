@@ -8,6 +8,7 @@ from pgc_core.arrays import TINY, Array, Numbers, probabilities, to_numpy
 from pgc_core.pgc.frames import Heads
 from pgc_core.pgc.likelihood import between, gathered, posterior
 from pgc_core.pgc.runs import forward
+from pgc_core.pgc.safeguards import strangeness
 from pgc_core.pgc.state import State
 
 
@@ -31,13 +32,20 @@ def answer(
         if not camera.taught.is_empty:
             votes[row : row + size, :] = camera.taught.votes(heads, own, camera.fit, options)
     found = posterior(heads, fits, frames, lessons)
-    variety = gathered(heads, fits, "variety") + 0 * found.none
-    of_none = found.head + variety * gathered(heads, fits, "log_frequencies")
+    variety, power, misfits = (
+        gathered(heads, fits, x) + 0 * found.none for x in ("variety", "power", "misfits")
+    )
+    of_none = probabilities(found.head + variety * gathered(heads, fits, "log_frequencies"))
+    # What was learned of many classes says nothing of a frame from somewhere else.
+    strange = gathered(heads, fits, "many") * strangeness(
+        heads, fits, frames, found.shares, options
+    )
+    fallback = strange * probabilities(heads.frozen(frames) + lessons) + votes
     signals = (found.shares * (gathered(heads, fits, "separations") + TINY))[:, :, 0].T
-    parts = [found.labels, found.none, of_none, votes, variety, signals, heads.keys(frames)]
-    on_host = to_numpy(xp.concat(parts, axis=1)).astype(float)  # one reading from the device
+    parts = [found.labels, found.none, of_none, misfits, strange, fallback, variety, power, signals]
+    on_host = to_numpy(xp.concat(parts := [*parts, heads.keys(frames)], axis=1)).astype(float)
     ends = np.cumsum([x.shape[1] for x in parts]).tolist()
-    labels, none, of_none, votes, variety, signals, keys = (
+    labels, none, of_none, misfits, strange, fallback, variety, power, signals, keys = (
         on_host[:, end - x.shape[1] : end] for x, end in zip(parts, ends, strict=True)
     )
 
@@ -53,7 +61,9 @@ def answer(
                 cameras[row].remember(heads, frames.rows(row, row + 1), *labelled)
             cameras[row].learn(heads)
 
-    none, named = chances[:, -1:], chances[:, :-1] ** between(options.tempering, 1, variety)
-    scores = (1 - none) * named / named.sum(axis=1, keepdims=True)
-    scores += none * probabilities(of_none) + votes
+    none, named = chances[:, -1:], chances[:, :-1] ** power
+    named *= (1 - none) / named.sum(axis=1, keepdims=True)
+    lost = named * misfits
+    named += (lost.sum(axis=1, keepdims=True) - lost) / max(lost.shape[1] - 1, 1) - lost
+    scores = (1 - strange) * (named + none * of_none) + fallback
     return scores / scores.sum(axis=1, keepdims=True), signals

@@ -17,8 +17,11 @@ class Parameters:
         self.variety = zeros(1, 1)  # from 0 for a steady stream to 1 for a varied one
         self.many = zeros(1, 1)  # how surely many classes come
         self.standing = zeros(1, classes)  # and that one of them really fills the stream
+        self.persistence = zeros(1, 1)
+        self.power = zeros(1, 1) + 1  # of the labels' odds in an answer
         self.view_weights = heads.is_fused + 0.0
         self.centres = zeros(views, 1, heads.width)  # of the recent frames
+        self.best_logits, self.best_deviations = zeros(views, 1, 1), zeros(views, 1, 1) + 1
         self.spreads = zeros(views, 1, 1)  # the mean squared distance from the memory's centre
 
         self.shifts = zeros(views, 1, classes)
@@ -26,8 +29,7 @@ class Parameters:
         self.log_frequencies = zeros(1, classes)
         self.taught_share = zeros(1, 1) + 1  # of the recent frames
         self.none_odds = zeros(1, 1)
-        self.least_logit = zeros(1, 1)  # of a label that fits
-        self.strictness = zeros(1, 1)  # the weight of a shortfall from that
+        self.misfits = zeros(1, classes)  # the chance that a class's Gaussian holds no such thing
 
         # The Gaussians, in each view's principal subspace
         self.basis = zeros(views, 1, 1) + heads.array(random_matrix(heads.width, rank))
@@ -44,7 +46,6 @@ class Posterior(NamedTuple):
     labels: Array  # (n, classes), given that the frame is of some class
     none: Array  # (n, 1): the probability that it is of none
     head: Array  # (n, classes): the head's logits, corrected and taught
-    top_logit: Array  # (n, 1): their highest, with the level that the head gave
     shares: Array  # (views, n, 1): the weight of each view
 
 
@@ -87,8 +88,6 @@ def posterior(
     head *= each("scales")
     head *= shares
     head = xp.sum(head, axis=0) + taught
-    top_logit = xp.max(head, axis=1, keepdims=True) + xp.sum(shares**2 * frames.levels, axis=0)
-    shortfall = each("strictness") * xp.maximum(each("least_logit") - top_logit, heads.zero)
 
     points = products(frames.features, [fit.basis for fit in fits]) - each("origins")
     distances = xp.sum(points * points * each("precisions"), axis=2, keepdims=True)
@@ -101,6 +100,6 @@ def posterior(
     most = xp.max(evidence, axis=1, keepdims=True)
     odds = xp.exp(xp.maximum(evidence - most, heads.zero - WIDEST_GAP))
     total = xp.sum(odds, axis=1, keepdims=True)
-    against_none = most + xp.log(total) - each("none_odds") - shortfall
+    against_none = most + xp.log(total) - each("none_odds")
     none = (1 - xp.tanh(against_none / 2)) / 2
-    return Posterior(odds / total, none, head, top_logit, shares)
+    return Posterior(odds / total, none, head, shares)

@@ -18,7 +18,7 @@ class PgcOptions:
     rank: int = 48  # principal components of each view
     growth: float = 0.2  # the share of new frames after which a refit begins
     window: float = 400.0  # frames over which a frame's weight in recent means falls by e
-    prior_frames: float = 8.0  # what a zero shift, and a class mean at the centre, are worth
+    prior_frames: float = 7.5  # what a zero shift, and a class mean at the centre, are worth
 
     # The head, in a varied stream
     balancing: float = 0.8  # the power of the weights that make a common class a usual one
@@ -28,11 +28,12 @@ class PgcOptions:
     least_size: float = 1.6  # the root mean square to which a flat head's logits are raised
 
     # The Gaussians
-    steady_weight: float = 3.2  # log odds for each standard deviation
+    steady_weight: float = 1.25  # log odds for each standard deviation
+    persistent_weight: float = 3.6
     varied_weight: float = 0.72
     run_doubt: float = 0.38  # the share of that lost in runs, where the next class is often new
     stand_in: float = 0.4  # the share added for a class that the head has no row for
-    steady_ridge: float = 0.28  # the share of the spread that is added to the covariance
+    steady_ridge: float = 0.33  # the share of the spread that is added to the covariance
 
     # The class frequencies
     unseen_frames: float = 0.4  # added to every count
@@ -43,34 +44,35 @@ class PgcOptions:
     relabelling_power: float = 0.4  # a further one in the E-step, where they confirm themselves
 
     # None of these
-    steady_none: float = 0.95  # log odds that it is given
+    steady_none: float = 0.3  # log odds that it is given
     varied_none: float = 1.1  # log odds that it is denied
-    margin: float = 4.2  # logits below the surest class's, within which a label still fits
-    strictness: float = 1.2  # log odds for each logit past that
+    margin: float = 6.7  # logits below the best scene's, at which no label fits another
 
     # The filter
     switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
-    usual_power: float = 0.75  # of a steady stream's usual answer, which a frame is set against
-    tempering: float = 0.7  # the power of its labels' odds, as its frames share their errors
+    usual_power: float = 0.85  # of a steady stream's usual answer, which a frame is set against
+    tempering: float = 0.56  # the power of its labels' odds, as its frames share their errors
 
     # Examples
-    steady_contrast: float = 3.4  # logits from the examples' centre to their class's mean
+    steady_contrast: float = 3.2  # logits from the examples' centre to their class's mean
     varied_contrast: float = 1.9
     steady_frames: float = 0.3  # what an example is worth in its class's Gaussian
     varied_frames: float = 2.2
     presence: float = 2.3  # logits given to each of several classes that a steady scene was taught
-    equalising: float = 0.5  # the share of the head's bias between those that is taken out
+    equalising: float = 0.4  # the share of the head's bias between those that is taken out
     copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it
-    radius: float = 0.25  # the distance at which those fall to 0, as a share of the spread
+    radius: float = 0.12  # the distance at which those fall to 0, as a share of the spread
     noise: float = 0.002  # the distance between two takes of one scene
 
     # The safeguards
     skewness: float = 0.35  # of the logit of a class that comes now and then
+    correlation: float = 0.8  # of successive frames' logits, at which they are persistent
     standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
     explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
     slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
     fused_weight: float = 0.2  # beside sensors that explain it, whose weight is 1
     repeat: float = 0.02  # the distance within which a frame repeats another
+    deviations: float = 2.5  # of the best logit below its mean, at which a frame is strange
     outlier: float = 4.0  # the factor from the median length past which a frame is left out
 
     def __post_init__(self) -> None:

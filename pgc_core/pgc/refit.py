@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgc_core.arrays import TINY, Array, identity, to_numpy
+from pgc_core.arrays import TINY, Array, identity, probabilities, to_numpy
 from pgc_core.pgc import safeguards
 from pgc_core.pgc.frames import Heads
 from pgc_core.pgc.likelihood import Parameters, between, posterior, shares_of
@@ -49,16 +49,23 @@ class Refit:
         heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
         logits, is_complete = self.frames.logits[:, :, : heads.known], xp.min(self.counted, axis=0)
         gaps = logits - self.mean(logits, self.counted)
-        sensors = safeguards.sensor_weights(heads, gaps, is_complete * self.recency, options)
+        sensors, agreement = safeguards.sensor_weights(heads, gaps, is_complete * self.recency, options)
         gaps *= shares_of(heads, self.counted, sensors + heads.is_fused)
         answers = to_numpy(xp.argmax(heads.frozen(self.frames)[:, : heads.known], axis=1))
-        many, leader, standing = safeguards.verdict(heads, xp.sum(gaps, axis=0), answers, options)
+        verdict = safeguards.judge(heads, xp.sum(gaps, axis=0), answers, options)
+        many, leader, standing, fit.persistence[...] = verdict
+        many *= agreement
         self.variety = variety = many * (1 - standing)
         fit.variety[...], fit.many[...], fit.standing[...] = variety, many, 0
-        fit.standing[0, leader], fit.strictness[...] = standing, (1 - variety) * options.strictness
+        fit.standing[0, leader] = standing
+        fit.power[...] = between(
+            1, options.tempering, (1 - variety) * self.sureness(self.memory.count)
+        )
         yielded = (1 - options.fused_weight) * many * xp.max(sensors)
         fit.view_weights[...] = many * sensors + heads.is_fused * (1 - yielded)
-        fit.centres[...] = self.mean(self.frames.features, self.counted * self.recency)
+        best, recent = xp.max(self.frames.logits, axis=2, keepdims=True), self.counted * self.recency
+        fit.centres[...], fit.best_logits[...] = (self.mean(x, recent) for x in (self.frames.features, best))
+        fit.best_deviations[...] = xp.sqrt(self.mean((best - fit.best_logits) ** 2, recent) + RESOLUTION)
 
         weights, unseen = (self.usual * self.recency).T, options.unseen_frames
         counts = weights @ self.labels + self.taught.is_taught + unseen
@@ -139,7 +146,9 @@ class Refit:
         varied = options.varied_weight * self.sureness(self.mean(counts, counts))
         varied = varied * (1 - options.run_doubt * self.in_runs)
         varied = varied * (1 + options.stand_in * self.taught.is_new[:, None])
-        gains = between(options.steady_weight * self.sureness(counts), varied, variety) / lengths
+        # Frames that follow each other share the head's errors, which the Gaussians undo.
+        steady = between(options.steady_weight, options.persistent_weight, fit.persistence)
+        gains = between(steady * self.sureness(counts), varied, variety) / lengths
         fit.basis[index, ...] = basis @ axes
         fit.origins[index, ...] = (centre @ basis + origin) @ axes
         fit.precisions[index, 0, :] = 1 / (variances * usual)
@@ -150,10 +159,23 @@ class Refit:
 
     def relabel(self, lessons: Array) -> None:
         """Label every frame anew, so that an early mistake does not last."""
-        heads, fit, count, xp = self.heads, self.fit, self.memory.count, self.heads.xp
+        heads, fit, count = self.heads, self.fit, self.memory.count
         power, own = self.options.relabelling_power, self.labels * self.usual
         found = posterior(heads, [fit], self.frames, lessons, power, own)
-        mean = self.mean(found.top_logit, self.usual)
-        leads = own.T @ (found.top_logit - mean) / (xp.sum(own, axis=0)[:, None] + 1)
-        fit.least_logit[...] = mean + xp.max(leads) - self.options.margin
+        self.fit_misfits(found.head, own)
         self.memory.labels[:count, :], self.memory.none[:count, :] = found.labels, found.none
+
+    def fit_misfits(self, head: Array, labels: Array) -> None:
+        """Find the steady scenes that no label fits, from (n, classes) logits of the head.
+
+        Their best logit lies far below another scene's. The name of such a scene is only as likely
+        as the head thinks, however clearly the Gaussians tell it from the rest.
+        """
+        heads, xp = self.heads, self.heads.xp
+        shares = shares_of(heads, self.frames.present, self.fit.view_weights)
+        best = xp.max(head, axis=1, keepdims=True) + xp.sum(shares**2 * self.frames.levels, axis=0)
+        counts = xp.sum(labels, axis=0) + TINY
+        leads = (best - self.mean(best, self.usual)).T @ labels / (counts + 1)
+        misfits = xp.clip(2 * (xp.max(leads) - leads) / self.options.margin - 1, 0, 1)  # a ramp
+        doubts = 1 - xp.sum(labels * probabilities(head), axis=0) / counts
+        self.fit.misfits[...] = (1 - self.variety) * misfits * doubts

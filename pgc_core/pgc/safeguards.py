@@ -1,10 +1,14 @@
 """What the likelihood cannot know: whether many classes come, and which views and frames count."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from pgc_core.arrays import TINY, Array, Numbers, to_numpy
 from pgc_core.calibrator import FUSED
 from pgc_core.pgc.frames import Frames, Heads
+from pgc_core.pgc.likelihood import Parameters, gathered
 from pgc_core.pgc.options import PgcOptions
 
 NORMAL_SKEWNESS_VARIANCE = 6  # over the number of draws
@@ -15,15 +19,19 @@ def ramp(value: float, full: float) -> float:
     return float(min(max(2 * value / full - 1, 0), 1))
 
 
-def verdict(
-    heads: Heads, gaps: Array, answers: Numbers, options: PgcOptions
-) -> tuple[float, int, float]:
+class Verdict(NamedTuple):
+    many: float  # how surely many classes come
+    leader: int  # the head's commonest answer
+    standing: float  # how surely that class really fills the stream
+    persistence: float  # how far a frame's logits follow the last one's
+
+
+def judge(heads: Heads, gaps: Array, answers: Numbers, options: PgcOptions) -> Verdict:
     """Tell a shift from a scene, by (n, classes) logits less their means, and the head's answers.
 
     Where many classes come, each logit is low in most frames and high in a few, whatever its
     shift: it is skewed. That of a class which fills the stream is not, and taking its mean for a
-    shift would erase it. Return how surely many come, the commonest answer, and how surely that
-    class is standing there.
+    shift would erase it.
     """
     xp, (count, classes) = heads.xp, gaps.shape
     gaps = gaps / (xp.max(xp.abs(gaps)) + TINY)  # so that no cube overflows
@@ -41,10 +49,11 @@ def verdict(
     standing = ramp(shares[leader], options.standing_share) * (
         1 - ramp(each[leader], options.skewness)
     )
-    return ramp(skewness, options.skewness), leader, standing
+    many, persistence = ramp(skewness, options.skewness), ramp(correlation, options.correlation)
+    return Verdict(many, leader, standing, persistence)
 
 
-def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOptions) -> Array:
+def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOptions) -> tuple[Array, float]:
     """Return (views, 1, 1), from (views, n, classes) logits less their means, and (n, 1) weights.
 
     A sensor counts if a regression on the sensors explains the fused view, and needs that one.
@@ -52,7 +61,7 @@ def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOption
     """
     xp, is_fused = heads.xp, np.array([view == FUSED for view in heads.heads])
     if is_fused.all() or not is_fused.any():
-        return 1 - heads.is_fused
+        return 1 - heads.is_fused, 1
     flat = xp.reshape(gaps * xp.sqrt(weights), (heads.views, -1))
     covariance = to_numpy(flat @ flat.T).astype(float)
     target, slopes = covariance[is_fused][0], np.zeros(heads.views)
@@ -60,7 +69,17 @@ def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOption
     slopes[~is_fused] = np.linalg.lstsq(among_sensors, target[~is_fused], rcond=None)[0]
     explained = ramp(slopes @ target / (target[is_fused][0] + TINY), options.explained)
     needed = [ramp(x / (slopes.max() + TINY), options.slope_share) for x in slopes]
-    return explained * heads.array(needed)[:, None, None]
+    return explained * heads.array(needed)[:, None, None], _agreement(among_sensors, gaps.shape)
+
+
+def _agreement(covariance: Numbers, shape: tuple[int, ...]) -> float:
+    """Return 0 if two sensors are about as loud, and tell of different things; otherwise 1.
+
+    A class that both tell of raises one logit in each, so they correlate by 1 / classes or more.
+    """
+    (_, count, classes), deviations = shape, np.sqrt(covariance.diagonal()) + TINY
+    correlation = (covariance / np.outer(deviations, deviations)).min() + (count * classes) ** -0.5
+    return 1 - ramp(deviations.min() / deviations.max(), 1) * (1 - ramp(correlation * classes, 1))
 
 
 def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
@@ -70,3 +89,12 @@ def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
     median = xp.sort(lengths[:, 0])[lengths.shape[0] // 2]
     is_near = (lengths < median * options.outlier) & (median < lengths * options.outlier)
     return xp.astype(is_near, lengths.dtype)
+
+
+def strangeness(heads: Heads, fits: Sequence[Parameters], frames: Frames, shares: Array, options: PgcOptions) -> Array:
+    """Return (n, 1), from 0 to 1: how much lower the head's best logits are than they usually are."""
+    xp = heads.xp
+    gaps = gathered(heads, fits, "best_logits") - xp.max(frames.logits, axis=2, keepdims=True)
+    gaps /= gathered(heads, fits, "best_deviations") + TINY
+    below = xp.sum(shares * shares * gaps, axis=0) / options.deviations
+    return xp.minimum(xp.maximum(2 * below - 1, heads.zero), heads.zero + 1)  # a ramp

@@ -1,11 +1,10 @@
 """What examples add to the head: a row for each new label, a contrast, and their own votes."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from pgc_core.arrays import TINY, WIDEST_GAP, Array, probabilities
+from pgc_core.arrays import TINY, WIDEST_GAP, Array, probabilities, to_numpy
 from pgc_core.examples import Catalogue
 from pgc_core.pgc.frames import Frames, Heads
 from pgc_core.pgc.likelihood import Parameters, between
@@ -17,7 +16,7 @@ class Contrast(NamedTuple):
 
     slopes: Array  # (views, width, classes)
     origins: Array  # (views, 1, classes)
-    height: Array  # (classes,)
+    height: Array  # (1, classes)
     bias: Array  # (views, 1, classes)
     is_taught: Array  # (views, 1, classes)
 
@@ -42,10 +41,27 @@ class Taught:
         indices = np.array([x.index for x in catalogue.examples], float)
         self.is_empty = bool(np.isnan(indices).all())
         self.labels = heads.array(indices[:, None] == np.arange(classes))  # (rows, classes)
-        sizes = Counter(x.number for x in catalogue.examples)
-        shares = self.labels.T / heads.array([sizes[x.number] for x in catalogue.examples])
+        sizes = np.diff([*catalogue.first_rows, len(indices)]).astype(int)
+        shares = self.labels.T / heads.array(np.repeat(sizes, sizes))
         self.counts = shares @ xp.sign(lengths)  # (views, classes, 1), in examples
         self.means = (shares @ features) / (self.counts + TINY)  # (views, classes, width)
+
+        # (views, 1, rows): the usual distance from one of an example's rows to the next
+        steps, spacings = (
+            to_numpy(
+                xp.sum((features[:, 1:, :] - features[:, :-1, :]) ** 2, axis=2)
+                if len(indices) > 1
+                else lengths
+            ),
+            np.zeros((heads.views, 1, len(indices))),
+        )
+        for first, size in (
+            (x, y) for x, y in zip(catalogue.first_rows, sizes, strict=True) if y > 2
+        ):
+            spacings[:, 0, first : first + size] = np.median(steps[:, first : first + size - 1], 1)[
+                :, None
+            ]
+        self.spacings = heads.array(spacings)
 
         shares /= xp.sum(shares, axis=1, keepdims=True) + TINY
         frozen = heads.frozen(heads.frames(features * lengths))
@@ -74,9 +90,9 @@ class Taught:
         slopes = xp.matrix_transpose(gaps / size)
         origin = centre + has_stream * variety * (stream - centre)
 
-        height = between(
-            options.steady_contrast, options.varied_contrast, variety * (1 - self.is_new)
-        )
+        # Among many classes, the line between a few says little, and takes frames from the rest.
+        varied = options.varied_contrast * fit.taught_share**2
+        height = between(options.steady_contrast, varied, variety * (1 - self.is_new))
         presence = fit.taught_share * (options.presence + options.equalising * self.handicaps)
         # A lone new label would tie with its lookalike in every frame.
         bias = (1 - variety) * ((1 - is_lone) * presence - is_lone * self.is_new * height / 2)
@@ -88,6 +104,8 @@ class Taught:
         shared = frames.present @ xp.matrix_transpose(xp.sign(self.lengths))
         distances = 2 * (shared - frames.features @ xp.matrix_transpose(self.features))
         views = xp.sum(shared, axis=0)
-        far = xp.sum(distances / (options.radius * fit.spreads + options.noise), axis=0)
+        far = xp.sum(
+            distances / (options.radius * fit.spreads + options.noise + self.spacings), axis=0
+        )
         odds = xp.maximum(options.copy_odds * (1 - far / (views + TINY)), heads.zero - WIDEST_GAP)
         return (xp.sign(views) * xp.exp(odds)) @ self.labels

@@ -14,7 +14,7 @@ from array_api_compat import device
 from calibrators import VARIANTS, played, small_stream, started
 from numpy.testing import assert_allclose
 
-from pgc_core import load_calibrator
+from pgc_core import load_calibrator, step_all
 from pgc_core.arrays import to_numpy
 from pgc_runtime.extras import DeviceError, gpu_name, require
 from streams import Model
@@ -67,8 +67,8 @@ def test_float32_results_stay_on_the_device_of_the_head(variant, convert):
 
 def test_teaching_and_a_full_memory_agree_with_numpy(convert):
     stream = in_float64(90)
-    theirs = replace(stream, weight=convert(stream.weight)).calibrator(capacity=32, window=9)
-    ours = stream.calibrator(capacity=32, window=9)
+    theirs = replace(stream, weight=convert(stream.weight)).calibrator(capacity=32)
+    ours = stream.calibrator(capacity=32)
     for calibrator in (ours, theirs):
         calibrator.step(stream[:20].views)
         calibrator.teach(stream[20:24].views, [0, 1, 5, 5])
@@ -76,10 +76,13 @@ def test_teaching_and_a_full_memory_agree_with_numpy(convert):
     assert_allclose(played(theirs, stream, convert=convert), played(ours, stream), 1e-4, 1e-4)
 
 
-def test_pgc_reads_from_the_device_about_twice_a_frame(monkeypatch):
+def test_between_refits_pgc_reads_from_the_device_twice_for_all_cameras(monkeypatch):
     stream, readings = Model(5, 12).stream(400, audio=0.8), []
-    calibrator = replace(stream, weight=array_api_strict.asarray(stream.weight)).calibrator()
-    kind = type(calibrator.weight)
+    on_device = replace(stream, weight=array_api_strict.asarray(stream.weight))
+    cameras = [on_device.calibrator(growth=1e6) for _ in range(8)]
+    for camera in cameras:
+        camera.step(stream[:4].views)
+    kind = type(on_device.weight)
     for name in ("__bool__", "__float__", "__int__", "__index__", "__dlpack__"):
 
         def counted(*arguments, read=getattr(kind, name), **options):  # noqa: B008
@@ -87,6 +90,6 @@ def test_pgc_reads_from_the_device_about_twice_a_frame(monkeypatch):
             return read(*arguments, **options)
 
         monkeypatch.setattr(kind, name, counted)
-    for index in range(len(stream)):
-        calibrator.step(stream[[index]].views)
-    assert len(stream) <= len(readings) <= 2.1 * len(stream)
+    for index in range(10, 30):
+        step_all(cameras, [stream[[index + 40 * x]].views for x in range(8)])
+    assert len(readings) == 2 * 20  # one checks the features, and one brings the answers

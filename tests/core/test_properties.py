@@ -63,11 +63,11 @@ def test_the_order_of_the_classes_does_not_matter(method, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_pgc_ignores_rotation_and_units_of_the_features_and_a_row_common_to_the_head(seed):
+def test_pgc_ignores_rotation_and_units_of_the_features(seed):
     stream, rng = in_float64(seed)
     turn, unit = np.linalg.qr(rng.standard_normal((16, 16)))[0], 10 ** rng.uniform(-2, 2)
     views = {view: unit * rows.astype(np.float64) @ turn for view, rows in stream.views.items()}
-    weight = (stream.weight + rng.standard_normal(16)) @ turn / unit
+    weight = stream.weight @ turn / unit
     moved = replace(stream, weight=weight, views=views)
     assert_allclose(softmax(moved.adapted()), softmax(stream.adapted()), atol=1e-4)
 

@@ -68,9 +68,9 @@ def test_precision_does_not_make_another_model(pgc):
 
 def test_a_newer_format_is_refused_with_the_fix(pgc):
     calibrator, path = pgc
-    description = json.dumps({"format_version": 3})
+    description = json.dumps({"format_version": 4})
     save_file({"weight": calibrator.weight}, path, metadata={"pgc_state": description})
-    assert_refused_and_kept(calibrator, path, "format 3; upgrade")
+    assert_refused_and_kept(calibrator, path, "format 4; upgrade")
 
 
 @pytest.mark.parametrize("metadata", [None, {"pgc_state": "[" * 100_000}, {"pgc_state": "7"}])

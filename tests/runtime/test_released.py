@@ -27,7 +27,7 @@ BUNDLES = {  # with their tolerances
 }
 UNCHANGED_STATES = [  # whose methods have not changed since
     *(f"8d41ee3/{method}.state" for method in ("adapgc", "dota", "gda", "source")),
-    *(f"755d95b/{method}.state" for method in ("adapgc", "dota", "gda", "pgc")),
+    *(f"755d95b/{method}.state" for method in ("adapgc", "dota", "gda")),
 ]
 PGC_STATES = {  # with the classes of their examples, and the accuracy to keep
     "8d41ee3/pgc.state": ([], 0.79),

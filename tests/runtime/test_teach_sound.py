@@ -57,9 +57,8 @@ PICTURES = {  # when it is corrected, and later
 }
 
 
-@pytest.mark.parametrize(
-    ("label", "pictures"), [("bell", "no picture"), *(("nothing", x) for x in PICTURES)]
-)
+@pytest.mark.parametrize("pictures", PICTURES)
+@pytest.mark.parametrize("label", ["bell", "nothing"])
 def test_one_correction_holds_wherever_the_word_falls(demo_bundle, label, pictures):
     then, later = PICTURES[pictures]
     with Classifier(demo_bundle, state="s.state") as classifier:
