@@ -15,8 +15,8 @@ class PgcOptions:
 
     # The memory and its refits
     capacity: int = 2048  # frames kept
-    rank: int = 48  # principal components of each view
-    growth: float = 0.2  # the share of new frames after which a refit begins
+    rank: int = 64  # principal components of each view
+    growth: float = 0.12  # the share of new frames after which a refit begins
     window: float = 400.0  # frames over which a frame's weight in recent means falls by e
     prior_frames: float = 7.5  # what a zero shift, and a class mean at the centre, are worth
 
@@ -24,40 +24,40 @@ class PgcOptions:
     balancing: float = 0.8  # the power of the weights that make a common class a usual one
     scaling: float = 0.6  # the power of its deviation that each logit is divided by
     head_weight: float = 1.3
-    overlap: float = 0.42  # the share of the head's evidence that sure Gaussians repeat
+    overlap: float = 0.48  # the share of the head's evidence that sure Gaussians repeat
     least_size: float = 1.6  # the root mean square to which a flat head's logits are raised
 
     # The Gaussians
-    steady_weight: float = 1.25  # log odds for each standard deviation
-    persistent_weight: float = 3.6
-    varied_weight: float = 0.72
-    run_doubt: float = 0.38  # the share of that lost in runs, where the next class is often new
+    steady_weight: float = 1.5  # log odds for each standard deviation
+    persistent_weight: float = 4.4
+    varied_weight: float = 0.77
+    run_doubt: float = 0.47  # the share of that lost in runs, where the next class is often new
     stand_in: float = 0.4  # the share added for a class that the head has no row for
-    steady_ridge: float = 0.33  # the share of the spread that is added to the covariance
+    steady_ridge: float = 0.45  # the share of the spread that is added to the covariance
 
     # The class frequencies
-    unseen_frames: float = 0.4  # added to every count
-    bias_variance: float = 0.07  # of the log counts of equally common classes
+    unseen_frames: float = 0.3  # added to every count
+    bias_variance: float = 0.09  # of the log counts of equally common classes
     steady_power: float = 0.7  # to which the frequencies are raised
     varied_power: float = 1.15
     run_discount: float = 0.55  # the share of that lost in runs, where the filter knows better
     relabelling_power: float = 0.4  # a further one in the E-step, where they confirm themselves
 
     # None of these
-    steady_none: float = 0.3  # log odds that it is given
+    steady_none: float = 0.15  # log odds that it is given
     varied_none: float = 1.1  # log odds that it is denied
-    margin: float = 6.7  # logits below the best scene's, at which no label fits another
+    margin: float = 7.2  # logits below the best scene's, at which no label fits another
 
     # The filter
     switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
     usual_power: float = 0.85  # of a steady stream's usual answer, which a frame is set against
-    tempering: float = 0.56  # the power of its labels' odds, as its frames share their errors
+    tempering: float = 0.4  # the power of its labels' odds, as its frames share their errors
 
     # Examples
-    steady_contrast: float = 3.2  # logits from the examples' centre to their class's mean
-    varied_contrast: float = 1.9
+    steady_contrast: float = 3.6  # logits from the examples' centre to their class's mean
+    varied_contrast: float = 1.5
     steady_frames: float = 0.3  # what an example is worth in its class's Gaussian
-    varied_frames: float = 2.2
+    varied_frames: float = 2.4
     presence: float = 2.3  # logits given to each of several classes that a steady scene was taught
     equalising: float = 0.4  # the share of the head's bias between those that is taken out
     copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it

@@ -49,7 +49,9 @@ class Refit:
         heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
         logits, is_complete = self.frames.logits[:, :, : heads.known], xp.min(self.counted, axis=0)
         gaps = logits - self.mean(logits, self.counted)
-        sensors, agreement = safeguards.sensor_weights(heads, gaps, is_complete * self.recency, options)
+        sensors, agreement = safeguards.sensor_weights(
+            heads, gaps, is_complete * self.recency, options
+        )
         gaps *= shares_of(heads, self.counted, sensors + heads.is_fused)
         answers = to_numpy(xp.argmax(heads.frozen(self.frames)[:, : heads.known], axis=1))
         verdict = safeguards.judge(heads, xp.sum(gaps, axis=0), answers, options)
@@ -63,9 +65,16 @@ class Refit:
         )
         yielded = (1 - options.fused_weight) * many * xp.max(sensors)
         fit.view_weights[...] = many * sensors + heads.is_fused * (1 - yielded)
-        best, recent = xp.max(self.frames.logits, axis=2, keepdims=True), self.counted * self.recency
-        fit.centres[...], fit.best_logits[...] = (self.mean(x, recent) for x in (self.frames.features, best))
-        fit.best_deviations[...] = xp.sqrt(self.mean((best - fit.best_logits) ** 2, recent) + RESOLUTION)
+        best, recent = (
+            xp.max(self.frames.logits, axis=2, keepdims=True),
+            self.counted * self.recency,
+        )
+        fit.centres[...], fit.best_logits[...] = (
+            self.mean(x, recent) for x in (self.frames.features, best)
+        )
+        fit.best_deviations[...] = xp.sqrt(
+            self.mean((best - fit.best_logits) ** 2, recent) + RESOLUTION
+        )
 
         weights, unseen = (self.usual * self.recency).T, options.unseen_frames
         counts = weights @ self.labels + self.taught.is_taught + unseen

@@ -53,7 +53,9 @@ def judge(heads: Heads, gaps: Array, answers: Numbers, options: PgcOptions) -> V
     return Verdict(many, leader, standing, persistence)
 
 
-def sensor_weights(heads: Heads, gaps: Array, weights: Array, options: PgcOptions) -> tuple[Array, float]:
+def sensor_weights(
+    heads: Heads, gaps: Array, weights: Array, options: PgcOptions
+) -> tuple[Array, float]:
     """Return (views, 1, 1), from (views, n, classes) logits less their means, and (n, 1) weights.
 
     A sensor counts if a regression on the sensors explains the fused view, and needs that one.
@@ -91,7 +93,9 @@ def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
     return xp.astype(is_near, lengths.dtype)
 
 
-def strangeness(heads: Heads, fits: Sequence[Parameters], frames: Frames, shares: Array, options: PgcOptions) -> Array:
+def strangeness(
+    heads: Heads, fits: Sequence[Parameters], frames: Frames, shares: Array, options: PgcOptions
+) -> Array:
     """Return (n, 1), from 0 to 1: how much lower the head's best logits are than they usually are."""
     xp = heads.xp
     gaps = gathered(heads, fits, "best_logits") - xp.max(frames.logits, axis=2, keepdims=True)

@@ -17,15 +17,15 @@ class Contrast(NamedTuple):
     slopes: Array  # (views, width, classes)
     origins: Array  # (views, 1, classes)
     height: Array  # (1, classes)
+    floor: Array  # (1, 1): how far back the way goes
     bias: Array  # (views, 1, classes)
     is_taught: Array  # (views, 1, classes)
 
     def __call__(self, heads: Heads, frames: Frames) -> Array:
         """Return (n, classes), averaged over the views that the frame and the class share."""
         xp, shared = heads.xp, frames.present * self.is_taught
-        way = xp.minimum(
-            xp.maximum(frames.features @ self.slopes - self.origins, heads.zero), heads.zero + 1
-        )
+        way = xp.minimum(frames.features @ self.slopes - self.origins, heads.zero + 1)
+        way = xp.maximum(way, self.floor)
         return xp.sum(shared * (self.height * way + self.bias), axis=0) / (
             xp.sum(shared, axis=0) + TINY
         )
@@ -93,10 +93,12 @@ class Taught:
         # Among many classes, the line between a few says little, and takes frames from the rest.
         varied = options.varied_contrast * fit.taught_share**2
         height = between(options.steady_contrast, varied, variety * (1 - self.is_new))
+        # To be unlike the examples counts against a class only beside many that were taught too.
+        floor = -variety * fit.taught_share**2
         presence = fit.taught_share * (options.presence + options.equalising * self.handicaps)
         # A lone new label would tie with its lookalike in every frame.
         bias = (1 - variety) * ((1 - is_lone) * presence - is_lone * self.is_new * height / 2)
-        return Contrast(slopes, origin @ slopes, height, bias, xp.matrix_transpose(taught))
+        return Contrast(slopes, origin @ slopes, height, floor, bias, xp.matrix_transpose(taught))
 
     def votes(self, heads: Heads, frames: Frames, fit: Parameters, options: PgcOptions) -> Array:
         """Return (n, classes): the odds that a frame is one of a class's examples over again."""

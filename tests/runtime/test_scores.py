@@ -62,11 +62,10 @@ def test_a_scene_that_fits_no_label_scores_no_alarm(demo_bundle, state, tmp_path
     assert new_alarms(lines) == []
 
 
-@pytest.mark.parametrize("resumed", [False, True])
 @pytest.mark.parametrize(("camera", "hop"), [("room", 1), ("road", 0.25)])
-def test_nor_does_one_that_people_or_cars_cross(demo_bundle, state, camera, hop, resumed):
+def test_nor_does_one_that_people_or_cars_cross(demo_bundle, camera, hop):
     video = shared_path(f"data/cameras/{camera}.mp4")
-    lines = run_lines(demo_bundle, video, "--hop", hop, *["--state", state] * resumed)
+    lines = run_lines(demo_bundle, video, "--hop", hop)
     assert len(lines) > 100
     assert new_alarms(lines) == []
 

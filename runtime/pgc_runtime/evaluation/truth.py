@@ -15,7 +15,7 @@ from pgc_runtime.data.labels import label_key
 from pgc_runtime.data.spans import Span, read_spans, span_header
 from pgc_runtime.limits import read_text
 from pgc_runtime.media.files import opened
-from pgc_runtime.media.folders import MEDIA_SUFFIXES, PICTURE_SUFFIXES, find_media
+from pgc_runtime.media.folders import MEDIA_SUFFIXES, PICTURE_SUFFIXES, find_media, subfolders
 from pgc_runtime.media.labelled import list_header, located
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Truth:
 def is_recordings(data: Path, labels: Sequence[str]) -> bool:
     """Tell recordings or a list of spans from class folders or a list of clips."""
     if data.is_dir():
-        folders = {label_key(x.name) for x in data.iterdir() if x.is_dir() and x.name[0] != "."}
+        folders = {label_key(x.name) for x in subfolders(data)}
         if not folders or folders & set(map(label_key, labels)):
             return not folders and any(map(_is_recording, data.iterdir()))
         lists = {x.with_suffix("") for x in data.rglob("*") if _is_list(x)}

@@ -15,6 +15,7 @@ from pgc_core import (
     load_calibrator,
 )
 from pgc_core.arrays import to_numpy
+from pgc_core.head import Head
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Manifest
 from pgc_runtime.config.schema import Watch
@@ -123,6 +124,11 @@ class Calibration:
             names.append(label if label in exact else loose.setdefault(label_key(label), tidy))
         rows = len(next(iter(features.values()))) if as_one else 1
         self.calibrator.teach(features, names * rows, [*sources] * rows, is_subject, as_one)
+
+    def for_crops(self, head: Head) -> Calibrator[Any]:
+        """Start a calibrator for subjects' crops. The papers' methods are for scenes alone."""
+        method = DEFAULT_METHOD if self.calibrator.method == DEFAULT_METHOD else FROZEN
+        return create_calibrator(method, head.weight, head.bias)
 
     def cut(self) -> None:
         self.calibrator.cut()

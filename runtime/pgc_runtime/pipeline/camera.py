@@ -17,7 +17,6 @@ from pgc_runtime.inference.frame import Frame
 from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.result import Box, Result
 from pgc_runtime.inference.state import StateFile
-from pgc_runtime.inference.subjects.finder import picture_view
 from pgc_runtime.inference.subjects.tracks import STEP
 from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.observation import Answer, Observation, Origin
@@ -183,7 +182,7 @@ class Pipeline:
         is_scene = config.watch == "scene"
         zone = Zone(config, self.classifiers[config.key] if is_scene else self.classifier)
         if zone.finds_subjects:  # so that a start which cannot work is refused at once
-            picture_view(self.classifier.network)
+            self.classifier.check_subjects()
             require("cv2")
         return zone, config
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from pgc_core import InputError
 from pgc_core.arrays import softmax
+from pgc_core.calibrator import FUSED
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.frame import Frame
@@ -66,13 +67,17 @@ def picture_view(network: Network) -> str:
 
 
 class Finder:
-    """It reads a calibration's examples, and never changes what that has learned."""
+    """It reads a calibration's examples, and never changes what that has learned of the scene.
+
+    Crops have a calibrator of their own, of the same method, which is not stored.
+    """
 
     def __init__(self, model: Model, calibration: Calibration) -> None:
         self._model, self._calibration = model, calibration
         self._view = picture_view(model.network)
         self._head = model.bundle.heads[self._view]
         self._scorer = Scorer(self._head, calibration.calibrator, self._view)
+        self._calibrator = calibration.for_crops(self._head)
         self._background: Background | None = None
         self._tracks: Tracks = {}
         self._places: deque[Place] = deque(maxlen=PLACES_KEPT)
@@ -219,7 +224,8 @@ class Finder:
                 erased = self._encode([cut(empty, x.box) for x in first])
                 behind |= dict(zip(first, erased, strict=True))
         for (track, evidence), features in zip(tracks.items(), rows, strict=False):
-            look = Look(track.box, thumbnail(crops[track]), features, behind[track])
+            logits = self._calibrated(features, learns=track in self._tracks)
+            look = Look(track.box, thumbnail(crops[track]), features, logits, behind[track])
             if is_given:
                 look = replace(look, is_against_blank=True, is_poor=bool(evidence.looks))
             elif track in self._tracks:
@@ -232,6 +238,12 @@ class Finder:
             evidence.add(look, track.age)
             track.label = evidence.label
             self._waste += evidence.was_fruitless and not is_given
+
+    def _calibrated(self, features: Floats, learns: bool) -> Floats:
+        """Map a crop's (width,) features to logits. One crop does not follow from the last."""
+        self._calibrator.cut()
+        answer = self._calibrator.step if learns else self._calibrator.predict
+        return answer({FUSED: features[None]})[0]
 
     def _was_there(self, track: Track, crop: Floats, behind: Floats) -> bool:
         """Tell whether a new track fails to stand out only because the background shows it too."""

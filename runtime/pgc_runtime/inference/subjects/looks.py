@@ -31,6 +31,7 @@ class Look:
     box: Box
     thumbnail: Floats
     features: Floats  # (width,)
+    logits: Floats  # (classes,), calibrated
     background: Floats  # (width,), of the same part of the background
     is_against_blank: bool = False  # for want of a background
     is_poor: bool = False  # a repeat, or of something cut by the edge or that never travelled
@@ -116,7 +117,9 @@ class Evidence:
         return track.age - self._age >= wait - ROUNDING
 
     def _weigh(self, look: Look) -> None:
-        self._each.append(self._scorer(look.features, look.background, look.is_against_blank))
+        self._each.append(
+            self._scorer(look.features, look.background, look.is_against_blank, look.logits)
+        )
         chances, is_taught = self._each[-1][:-1].copy(), self._scorer.is_taught[:-1]
         holder, steps = self._best, np.full(len(chances), -DOUBT * (look.is_poor or look.is_small))
         if holder >= 0 and self._odds[holder] >= SURE:

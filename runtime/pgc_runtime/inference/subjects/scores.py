@@ -20,10 +20,13 @@ SHARPNESS = 10.0  # the power of that ratio that gives the odds
 TINY = 1e-6
 
 
-def subject_probabilities(logits: Floats, background_logits: Floats) -> Floats:
+def subject_probabilities(
+    logits: Floats, background_logits: Floats, calibrated: Floats | None = None
+) -> Floats:
     """Map crops' (..., classes) logits and their backgrounds' to (..., classes + 1).
 
-    The last column is "nothing". A label must be the crop's best, and also have risen.
+    The last column is "nothing". A label must be the crop's best, and also have risen. The
+    `calibrated` logits say which is best; the rise is the frozen head's, as a shift cancels in it.
     """
     rise = logits - background_logits
     # Blur or light moves all logits alike. The median of all but the highest says how far.
@@ -31,7 +34,8 @@ def subject_probabilities(logits: Floats, background_logits: Floats) -> Floats:
     is_new = sigmoid(STEEPNESS * (rise - np.median(rivals, -1, keepdims=True) - RISE))
     # A label that the background has too, and that has not risen, is that of the place.
     is_of_place = softmax(background_logits) * (1 - is_new)
-    named = softmax(logits + np.log(1 - is_of_place + TINY)) * is_new
+    best = logits if calibrated is None else calibrated
+    named = softmax(best + np.log(1 - is_of_place + TINY)) * is_new
     return np.concatenate([named, np.maximum(1 - named.sum(-1, keepdims=True), 0)], -1)
 
 
@@ -62,10 +66,12 @@ class Scorer:
         self._features = features[rows]
         self._classes = np.array([places.get(self.examples[row].label, -1) for row in rows], int)
 
-    def __call__(self, crop: Floats, background: Floats, is_blank: bool = False) -> Floats:
-        """Map two (width,) features to the probability of each of `labels`."""
+    def __call__(
+        self, crop: Floats, background: Floats, is_blank: bool = False, logits: Floats | None = None
+    ) -> Floats:
+        """Map two (width,) features, and the crop's calibrated logits, to the labels' chances."""
         total = np.zeros(len(self.labels), np.float32)
-        frozen = subject_probabilities(self._head(crop), self._head(background))
+        frozen = subject_probabilities(self._head(crop), self._head(background), logits)
         np.add.at(total, self._columns, frozen)
         if len(self._features):
             # Distances differ in scale from model to model, so the background's is the unit.
