@@ -1,11 +1,10 @@
-"""What each stage of pgc is worth: points of accuracy over the frozen model, with it turned off.
+"""What each part of pgc is worth: points of accuracy over the frozen model, with it turned off.
 
-DATA holds streams/ and cameras/. Each column is a situation that some stage is there for.
+DATA holds streams/ and cameras/. Each column is a situation that some part is there for.
 """
 
 import json
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,81 +14,54 @@ from threadpoolctl import threadpool_limits
 
 import streams
 from pgc_core.arrays import softmax
-from streams import Stream, joined
+from pgc_core.pgc.safeguards import Verdict
+from streams import Stream
 from tables import heading, row
 
-FRAMES = 600
+FRAMES, OFF = 600, 1e-6
 
 
-def constant(target, value):
-    """Make a stage that returns an array return this value throughout."""
-    module, _, name = f"pgc_core.pgc.{target}".rpartition(".")
-    original = getattr(__import__(module, fromlist=[name]), name)
-    return patch(f"{module}.{name}", lambda *given: 0 * original(*given) + value)
-
-
-def method(target, replacement):
+def replaced(target, replacement):
     return patch(f"pgc_core.pgc.{target}", replacement)
 
 
-WITHOUT = {
-    "(nothing)": nullcontext(),
-    "centring": constant("centring.diversity", 0),
-    "the test of diversity": constant("centring.diversity", 1),
-    "the test of prevalence": constant("centring.prevalence", 0),
-    "the test of dominance": constant("centring.dominance", 0),
-    "the discount": constant("weighting.discounts", 1),
-    "the sensors' views": constant("fusion.fit_mixture", 0),
-    "the test of the views": constant("fusion.view_weights", 1),
-    "the test of conflict": constant("fusion.conflict", 0),
-    "scaling": method("centring.fit_scales", lambda heads, fit, *_: fit.scales.fill(1)),
-    "the Gaussians' growing weight": constant("gaussians.weight", 1),
-    "the Gaussians": method("fit.Fit.gaussian_logits", lambda *_: 0),
-    "trust": method("fit.Fit.trust_in", lambda fit, *_: np.sign(fit.scales.max())[None, None]),
-    "the prior": method("prior.Prior.logits", lambda *_: 0),
-    "repeats": method(
-        "evidence.distances",
-        lambda heads, *_: (heads.zeros(2, len(heads.views)) + 1, heads.zeros(2) + 1),
-    ),
-    "change detection": method("change.has_changed", lambda *_: False),
-    "overruling": method("scores.is_atypical", lambda *_: False),
-    "the limit on scores": method("scores.tempered", lambda logits, *_: logits),
+WITHOUT = {  # options, or a function in place of ours
+    "(nothing)": {},
+    "the shift": replaced("refit.Refit.fit_shift", lambda *_: None),
+    "the Gaussians": dict.fromkeys(("steady_weight", "persistent_weight", "varied_weight"), OFF),
+    "the frequencies": dict.fromkeys(("steady_power", "varied_power"), OFF),
+    "the filter": replaced("answer.forward", lambda _, alone, *rest: alone),
+    "the test of fit": {"margin": 1 / OFF},
+    "the test of the stream": replaced("safeguards.judge", lambda *_: Verdict(1, 0, 0, 0)),
+    "the sensors' views": {"explained": 1 / OFF},
+    "the test of the views": {"explained": OFF, "slope_share": OFF},
+    "the test of repeats": {"repeat": OFF},
 }
 
 
-def camera(path: Path, condition: str, labels_number: int = 3) -> Stream:
+def camera(path: Path, condition: str, labels: int | list[str] = 3) -> Stream:
+    """`labels` are names, or the number of one of the file's lists of them."""
     with np.load(path) as file:
-        names, listed = list(file["names"]), json.loads(str(file["lists"]))[labels_number]
-        weight, labels = file["embeddings"][[names.index(x) for x in listed]], file["labels"]
-        views = {"fused": file[condition].astype(np.float32)}
-    return Stream(weight, 0 * weight[:, 0], views, labels, labels >= 0)
+        listed = json.loads(str(file["lists"]))[labels] if isinstance(labels, int) else labels
+        weight = file["embeddings"][[list(file["names"]).index(x) for x in listed]]
+        views, truth = {"fused": file[condition].astype(np.float32)}, file["labels"]
+    return Stream(weight, 0 * weight[:, 0], views, truth, truth >= 0)
 
 
 def situations(data: Path) -> dict[str, list[Stream]]:
     def load(*names):
         return [Stream.load(data / f"streams/{name}.npz") for name in names]
 
-    rng = np.random.default_rng(0)
-    shifted = load("dino_pacs-cartoon", "whisper_esc-hiss", "digits-rain")
-    hiss, fog, clean = load("digits-hiss", "digits-fog", "digits-clean")
-
-    def thinned(stream, label, share):
-        return stream[(stream.labels == label) | (rng.random(len(stream)) < share)]
-
-    pair, zeroshot, esc = load("pair-clean", "zeroshot-clean", "whisper_esc-clean")
-    heard, seen = rng.permutation(pair.views["audio"]), pair.views["video"]
-    deaf = replace(pair, views={"fused": heard + seen, "audio": heard, "video": seen})
+    rng, shifted = np.random.default_rng(0), load("dino_pacs-cartoon", "digits-rain")
+    [clean], [many] = load("digits-clean"), load("objects-fog")
     return {
         "shuffled": [x[:FRAMES] for x in shifted],
         "bursts": [streams.bursts(x, rng)[:FRAMES] for x in shifted],
         "lingering": [streams.lingering(x, rng)[:FRAMES] for x in shifted],
-        "few": [streams.few(x, rng) for x in load("whisper_esc-clean", "pair-clean")],
-        "one class 40%": [thinned(zeroshot, label, 1.5 / 50) for label in range(4)],
-        "one class 85%": [thinned(esc, label, 0.02) for label in range(4)],
-        "deaf": [streams.long_tail(deaf, rng)[:FRAMES]],
-        "change": [joined([hiss[:FRAMES].uncounted(), fog[-300:]])],
+        "few": [streams.few(many, rng)],
+        "one class 85%": [streams.dominated(clean, 0, 0.85, rng)],
         "junk views": [streams.with_junk_views(clean[:300], "another clip", rng)],
-        "camera": [camera(data / "cameras/room.npz", "night")],
+        "camera": [camera(data / "cameras/room.npz", "night")[::2]],
     }
 
 
@@ -97,14 +69,18 @@ def situations(data: Path) -> dict[str, list[Stream]]:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 def main(data: Path) -> None:
     cases = situations(data)
-    whole = Stream.load(data / "streams/digits-rain.npz")
-    site = streams.lookalike_background(whole, 0.6, 3, np.random.default_rng(0))[:FRAMES]
+    room = camera(data / "cameras/room.npz", "clean", ["a person", "a car", "a dog", "a parcel"])
     heading("Without", *cases, "false alarms, %")
     for name, change in WITHOUT.items():
-        with change, threadpool_limits(1, "blas"):
-            gains = [np.mean([x.gain(x.adapted()) for x in group]) for group in cases.values()]
-            alarms = softmax(site.adapted()).max(axis=1)[site.labels == streams.NO_LABEL] >= 0.8
-        row(name, [*(f"{gain:+.1f}" for gain in gains), f"{100 * alarms.mean():.0f}"])
+        options, context = (change, nullcontext()) if isinstance(change, dict) else ({}, change)
+        with context, threadpool_limits(1, "blas"):
+            gains = [
+                np.mean([x.gain(x.calibrator(**options).step(x.views)) for x in group])
+                for group in cases.values()
+            ]
+            scores = softmax(room.calibrator(**options).step(room.views))[room.labels == 1]
+        alarms = 100 * np.mean(scores.max(axis=1) >= 0.8)
+        row(name, [*(f"{gain:+.1f}" for gain in gains), f"{alarms:.0f}"])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import click
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pgc_core import step_all
 from streams import Model
 from tables import heading, row
 from timing import median_milliseconds, processor
@@ -36,15 +37,40 @@ def measure(classes: int, frames: int) -> list[str]:
     return [*(f"{x:.2f}" for x in figures), f"{calibrator.nbytes / 1e6:.1f}"]
 
 
+def batched(classes: int, cameras: int, frames: int) -> list[str]:
+    """Time two equal sets of cameras in turn: one steps them one by one, and one as a batch."""
+    stream, seconds = (
+        Model(classes, WIDTH).stream(frames * cameras, audio=0.8),
+        np.zeros((frames, 2)),
+    )
+    apart, together = ([stream.calibrator() for _ in range(cameras)] for _ in range(2))
+    for index in range(frames):
+        views = [stream[[index * cameras + x]].views for x in range(cameras)]
+        start = time.perf_counter()
+        for calibrator, frame in zip(apart, views, strict=True):
+            calibrator.step(frame)
+        middle = time.perf_counter()
+        step_all(together, views)
+        seconds[index] = middle - start, time.perf_counter() - middle
+    each, batch = 1e3 * np.median(seconds, axis=0) / cameras
+    return [f"{each:.2f}", f"{batch:.2f}", f"{each / batch:.1f}"]
+
+
 @click.command(help=__doc__)
 @click.option("--frames", default=5000)
 @click.option("--classes", "sizes", multiple=True, default=(10, 309, 3000))
-def main(frames: int, sizes: tuple[int, ...]) -> None:
+@click.option("--cameras", default=16)
+def main(frames: int, cameras: int, sizes: tuple[int, ...]) -> None:
     print(f"{processor()}, 1 thread, float32, {frames:,} frames")
     heading("Classes", "Product, ms", "Frame, ms", "Mean", "Median", "99.9th percentile", "MB")
     with threadpool_limits(1, "blas"):
         for classes in sizes:
             row(f"{classes:,}", measure(classes, frames))
+        heading(
+            f"Classes, {cameras} cameras", "Median frame, ms: one by one", "As a batch", "Ratio"
+        )
+        for classes in sizes:
+            row(f"{classes:,}", batched(classes, cameras, frames // 25))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Choose pgc's options with each family of models, or camera, left out, and score that one.
 
-DATA holds streams/ and cameras/. Each option in turn is tried lower and higher. It moves where the
+DATA holds streams/ and cameras/. Each of the weightiest options in turn is tried lower and higher. It moves where the
 other families gain by it on average, and none of their cases is harmed the more.
 """
 
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
@@ -14,13 +13,20 @@ from threadpoolctl import threadpool_limits
 
 import streams
 from calibrator_ablation import camera
-from pgc_core.pgc.options import FRACTIONS, PgcOptions
+from pgc_core.pgc.options import PgcOptions
 from streams import Stream
 from tables import heading, row
 
 FRAMES, STEP, HARM = 300, 1.3, 1.5
 LEAST_GAIN = 0.05  # points, below which an option stays
-FIXED = ("capacity", "rank", "growth", "sure")  # by the budget, and by the threshold of an event
+CHOSEN = (
+    "varied_weight",
+    "persistent_weight",
+    "head_weight",
+    "scaling",
+    "skewness",
+    "prior_frames",
+)
 
 
 def families(data: Path) -> dict[str, list[Stream]]:
@@ -40,12 +46,7 @@ def gains(cases: list[Stream], options: dict[str, float]) -> np.ndarray:
 
 
 def alternatives() -> list[tuple[str, float]]:
-    return [
-        (name, type(value)(min(value * factor, 0.95) if name in FRACTIONS else value * factor))
-        for name, value in asdict(PgcOptions()).items()
-        for factor in (1 / STEP, STEP)
-        if name not in FIXED
-    ]
+    return [(x, getattr(PgcOptions(), x) * factor) for x in CHOSEN for factor in (1 / STEP, STEP)]
 
 
 @click.command(help=__doc__)

@@ -1,6 +1,7 @@
 """One frame of each of many cameras, from features to scores, as one batch."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,32 +22,26 @@ def answer(
     Without, the rows are all one camera's, and each stands alone.
     """
     xp, options, fits = heads.xp, cameras[0].options, [x.fit for x in cameras]
-    frames, size = (
-        heads.frames(rows, [x.taught.lookalikes for x in cameras]),
-        rows.shape[1] // len(cameras),
-    )
+    frames = heads.frames(rows, [x.taught.lookalikes for x in cameras])
     lessons, votes = (xp.zeros_like(frames.logits[0, ...]) for _ in range(2))
+    size = rows.shape[1] // len(cameras)
     for row, camera in enumerate(cameras):
         own = frames if camera.taught.is_empty else frames.rows(row, row + size)
         lessons[row : row + size, :] = camera.lessons(heads, own)
         if not camera.taught.is_empty:
             votes[row : row + size, :] = camera.taught.votes(heads, own, camera.fit, options)
     found = posterior(heads, fits, frames, lessons)
-    variety, power, misfits = (
-        gathered(heads, fits, x) + 0 * found.none for x in ("variety", "power", "misfits")
+    variety, many, power, misfits, frequencies = (
+        gathered(heads, fits, x) + xp.zeros_like(found.none)
+        for x in ("variety", "many", "power", "misfits", "log_frequencies")
     )
-    of_none = probabilities(found.head + variety * gathered(heads, fits, "log_frequencies"))
-    # What was learned of many classes says nothing of a frame from somewhere else.
-    strange = gathered(heads, fits, "many") * strangeness(
-        heads, fits, frames, found.shares, options
-    )
-    fallback = strange * probabilities(heads.frozen(frames) + lessons) + votes
+    of_none = probabilities(found.head + variety * frequencies)
+    strange = many * strangeness(heads, fits, frames, found.shares, options)
+    direct = strange * probabilities(heads.frozen(frames) + lessons) + votes
     signals = (found.shares * (gathered(heads, fits, "separations") + TINY))[:, :, 0].T
-    parts = [found.labels, found.none, of_none, misfits, strange, fallback, variety, power, signals]
-    on_host = to_numpy(xp.concat(parts := [*parts, heads.keys(frames)], axis=1)).astype(float)
-    ends = np.cumsum([x.shape[1] for x in parts]).tolist()
-    labels, none, of_none, misfits, strange, fallback, variety, power, signals, keys = (
-        on_host[:, end - x.shape[1] : end] for x, end in zip(parts, ends, strict=True)
+    parts = found.labels, found.none, of_none, misfits, strange, direct, variety, power, signals
+    labels, none, of_none, misfits, strange, direct, variety, power, signals, keys = _on_host(
+        heads, [*parts, heads.keys(frames)]
     )
 
     chances = np.concatenate([labels * (1 - none), none], axis=1) + TINY
@@ -62,8 +57,18 @@ def answer(
             cameras[row].learn(heads)
 
     none, named = chances[:, -1:], chances[:, :-1] ** power
-    named *= (1 - none) / named.sum(axis=1, keepdims=True)
-    lost = named * misfits
+    named /= named.sum(axis=1, keepdims=True)
+    # A label that does not fit its scene gives the others what it has gained on the head.
+    lost = np.minimum(named * misfits, np.maximum(named - of_none, 0))
     named += (lost.sum(axis=1, keepdims=True) - lost) / max(lost.shape[1] - 1, 1) - lost
-    scores = (1 - strange) * (named + none * of_none) + fallback
+    scores = (1 - strange) * ((1 - none) * named + none * of_none) + direct
     return scores / scores.sum(axis=1, keepdims=True), signals
+
+
+def _on_host(heads: Heads, parts: list[Array]) -> list[Numbers]:
+    """Bring (n, columns) arrays from the device in one reading."""
+    whole, widths = (
+        to_numpy(heads.xp.concat(parts, axis=1)).astype(float),
+        [x.shape[1] for x in parts],
+    )
+    return [whole[:, end - x : end] for x, end in zip(widths, accumulate(widths), strict=True)]

@@ -123,7 +123,7 @@ class Pgc(Calibrator[State]):
         novelties: Sequence[Mapping[str, float]] | None,
     ) -> Array:
         heads, states = cameras[0].layout, [x.state for x in cameras]
-        novelty = novelties and np.array([sum(x.values()) / len(x) for x in novelties])
+        novelty = np.array([sum(x.values()) / len(x) for x in novelties]) if novelties else None
         scores, signals = answer(heads, states, heads.padded(features), novelty)
         for camera, row in zip(cameras, (signals[-len(cameras) :] + TINY**2).tolist(), strict=True):
             camera._signals = {x: y for x, y in zip(heads.heads, row, strict=True) if x in features}

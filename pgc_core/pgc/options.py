@@ -37,7 +37,7 @@ class PgcOptions:
 
     # The class frequencies
     unseen_frames: float = 0.3  # added to every count
-    bias_variance: float = 0.09  # of the log counts of equally common classes
+    bias_variance: float = 0.1  # of the log counts of equally common classes
     steady_power: float = 0.7  # to which the frequencies are raised
     varied_power: float = 1.15
     run_discount: float = 0.55  # the share of that lost in runs, where the filter knows better
@@ -46,6 +46,7 @@ class PgcOptions:
     # None of these
     steady_none: float = 0.15  # log odds that it is given
     varied_none: float = 1.1  # log odds that it is denied
+    least_none: float = 0.2  # the odds that a steady stream adds to its frequency
     margin: float = 7.2  # logits below the best scene's, at which no label fits another
 
     # The filter
@@ -57,7 +58,7 @@ class PgcOptions:
     steady_contrast: float = 3.6  # logits from the examples' centre to their class's mean
     varied_contrast: float = 1.5
     steady_frames: float = 0.3  # what an example is worth in its class's Gaussian
-    varied_frames: float = 2.4
+    varied_frames: float = 2.8
     presence: float = 2.3  # logits given to each of several classes that a steady scene was taught
     equalising: float = 0.4  # the share of the head's bias between those that is taken out
     copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it

@@ -86,7 +86,9 @@ class Refit:
         varied = options.varied_power * real * (1 - options.run_discount * self.in_runs)
         fit.log_frequencies[...] = between(options.steady_power, varied, variety) * logs
         none = self.memory.none[: self.memory.count, :]
-        odds = xp.log((weights @ none + unseen) / (weights @ (1 - none) + unseen))
+        # A steady stream always leaves room for a scene that has not come yet.
+        room = (1 - variety) * options.least_none * xp.sum(weights)
+        odds = xp.log((weights @ none + unseen + room) / (weights @ (1 - none) + unseen))
         fit.none_odds[...] = odds + between(options.steady_none, -options.varied_none, variety)
 
     def fit_view(self, index: int) -> None:

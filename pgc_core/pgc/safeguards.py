@@ -46,9 +46,8 @@ def judge(heads: Heads, gaps: Array, answers: Numbers, options: PgcOptions) -> V
     skewness -= (NORMAL_SKEWNESS_VARIANCE / independent) ** 0.5
     shares = np.bincount(answers, minlength=classes) / count
     leader = int(shares.argmax())
-    standing = ramp(shares[leader], options.standing_share) * (
-        1 - ramp(each[leader], options.skewness)
-    )
+    is_flat = 1 - ramp(each[leader], options.skewness)
+    standing = is_flat * ramp(shares[leader], options.standing_share)
     many, persistence = ramp(skewness, options.skewness), ramp(correlation, options.correlation)
     return Verdict(many, leader, standing, persistence)
 
@@ -59,7 +58,7 @@ def sensor_weights(
     """Return (views, 1, 1), from (views, n, classes) logits less their means, and (n, 1) weights.
 
     A sensor counts if a regression on the sensors explains the fused view, and needs that one.
-    Otherwise it is junk, or lacks something that the fused view has.
+    Otherwise it is junk, or lacks something that the fused view has. Also return their agreement.
     """
     xp, is_fused = heads.xp, np.array([view == FUSED for view in heads.heads])
     if is_fused.all() or not is_fused.any():
@@ -96,7 +95,10 @@ def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
 def strangeness(
     heads: Heads, fits: Sequence[Parameters], frames: Frames, shares: Array, options: PgcOptions
 ) -> Array:
-    """Return (n, 1), from 0 to 1: how much lower the head's best logits are than they usually are."""
+    """Return (n, 1), from 0 to 1: how much lower the head's best logits are than usual.
+
+    What was learned of many classes says nothing of a frame from somewhere else.
+    """
     xp = heads.xp
     gaps = gathered(heads, fits, "best_logits") - xp.max(frames.logits, axis=2, keepdims=True)
     gaps /= gathered(heads, fits, "best_deviations") + TINY

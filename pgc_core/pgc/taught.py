@@ -26,9 +26,8 @@ class Contrast(NamedTuple):
         xp, shared = heads.xp, frames.present * self.is_taught
         way = xp.minimum(frames.features @ self.slopes - self.origins, heads.zero + 1)
         way = xp.maximum(way, self.floor)
-        return xp.sum(shared * (self.height * way + self.bias), axis=0) / (
-            xp.sum(shared, axis=0) + TINY
-        )
+        total = xp.sum(shared * (self.height * way + self.bias), axis=0)
+        return total / (xp.sum(shared, axis=0) + TINY)
 
 
 class Taught:
@@ -46,22 +45,7 @@ class Taught:
         self.counts = shares @ xp.sign(lengths)  # (views, classes, 1), in examples
         self.means = (shares @ features) / (self.counts + TINY)  # (views, classes, width)
 
-        # (views, 1, rows): the usual distance from one of an example's rows to the next
-        steps, spacings = (
-            to_numpy(
-                xp.sum((features[:, 1:, :] - features[:, :-1, :]) ** 2, axis=2)
-                if len(indices) > 1
-                else lengths
-            ),
-            np.zeros((heads.views, 1, len(indices))),
-        )
-        for first, size in (
-            (x, y) for x, y in zip(catalogue.first_rows, sizes, strict=True) if y > 2
-        ):
-            spacings[:, 0, first : first + size] = np.median(steps[:, first : first + size - 1], 1)[
-                :, None
-            ]
-        self.spacings = heads.array(spacings)
+        self.spacings = _spacings(heads, features, catalogue.first_rows, sizes.tolist())
 
         shares /= xp.sum(shares, axis=1, keepdims=True) + TINY
         frozen = heads.frozen(heads.frames(features * lengths))
@@ -73,7 +57,7 @@ class Taught:
         centre = xp.concat([centre, centre @ self.lookalikes])
         self.handicaps = xp.max(centre) - centre  # (classes,): by the head, at the examples' centre
 
-    def contrast(self, heads: Heads, fit: Parameters, options: PgcOptions) -> "Contrast":
+    def contrast(self, heads: Heads, fit: Parameters, options: PgcOptions) -> Contrast:
         """A lone taught class is set against the mean of the recent frames.
 
         Several are set against their own centre, so that a change of light since then cancels.
@@ -106,8 +90,17 @@ class Taught:
         shared = frames.present @ xp.matrix_transpose(xp.sign(self.lengths))
         distances = 2 * (shared - frames.features @ xp.matrix_transpose(self.features))
         views = xp.sum(shared, axis=0)
-        far = xp.sum(
-            distances / (options.radius * fit.spreads + options.noise + self.spacings), axis=0
-        )
+        radii = options.radius * fit.spreads + options.noise + self.spacings
+        far = xp.sum(distances / radii, axis=0)
         odds = xp.maximum(options.copy_odds * (1 - far / (views + TINY)), heads.zero - WIDEST_GAP)
         return (xp.sign(views) * xp.exp(odds)) @ self.labels
+
+
+def _spacings(heads: Heads, features: Array, firsts: list[int], sizes: list[int]) -> Array:
+    """Return (views, 1, rows): the usual distance from one of an example's rows to the next."""
+    spacings = np.zeros((heads.views, 1, features.shape[1]))
+    for first, size in zip(firsts, sizes, strict=True):
+        if size > 2:
+            steps = np.diff(to_numpy(features[:, first : first + size, :]), axis=1)
+            spacings[:, :, first : first + size] = np.median(np.sum(steps**2, 2), 1)[:, None, None]
+    return heads.array(spacings)

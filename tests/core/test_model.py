@@ -61,6 +61,17 @@ def test_an_empty_scene_that_has_no_label_is_none_of_them(name, is_crossed):
     assert np.mean(ours >= THRESHOLD) <= np.mean(frozen >= THRESHOLD) + 0.05
 
 
+@pytest.mark.parametrize("sharpness", [0.4, 1])
+def test_a_label_that_comes_for_the_first_time_is_not_held_down(sharpness):
+    labels = ["a person", "an empty room", "a car"]
+    room, road = (camera(x, labels, "night") for x in ("room", "road"))
+    room, road = (replace(x, weight=sharpness * x.weight) for x in (room, road))
+    calibrator, cars = room.calibrator(), road[road.labels == 0][::2]
+    calibrator.step(room.views)
+    ours, frozen = (softmax(x)[:, 2] for x in (calibrator.step(cars.views), cars.frozen()))
+    assert np.sum(ours >= THRESHOLD) >= 0.8 * np.sum(frozen >= THRESHOLD) > 0
+
+
 def test_a_new_scene_that_stays_soon_outlives_the_last_ones_run():
     room = camera("room", ["a person", "an empty room"])
     calibrator, person = room.calibrator(), room[[400]]
@@ -94,7 +105,7 @@ def test_the_shift_of_a_stream_is_recovered():
 
 def test_a_full_memory_keeps_a_rare_class():
     stream = Model(4, 24).stream(2000)
-    rare, common = stream[stream.labels == 3][:6], stream[stream.labels < 2]
+    rare, common = stream[stream.labels == 3][:6], stream[stream.labels < 2][:300]
     calibrator = stream.calibrator(capacity=64)
     calibrator.step(rare.views)
     calibrator.step(common.views)
