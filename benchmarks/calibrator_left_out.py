@@ -1,7 +1,7 @@
 """Choose pgc's options with each family of models, or camera, left out, and score that one.
 
-DATA holds streams/ and cameras/. Each of the weightiest options in turn is tried lower and higher. It moves where the
-other families gain by it on average, and none of their cases is harmed the more.
+DATA holds streams/ and cameras/. Each of the weightiest options is tried lower and higher. It moves
+where the other families gain by it on average, and none of their cases is harmed the more.
 """
 
 from itertools import groupby

@@ -25,15 +25,15 @@ class PgcOptions:
     scaling: float = 0.6  # the power of its deviation that each logit is divided by
     head_weight: float = 1.3
     overlap: float = 0.48  # the share of the head's evidence that sure Gaussians repeat
-    least_size: float = 1.6  # the root mean square to which a flat head's logits are raised
+    least_size: float = 1.8  # the root mean square to which a flat head's logits are raised
 
     # The Gaussians
-    steady_weight: float = 1.5  # log odds for each standard deviation
-    persistent_weight: float = 4.4
+    steady_weight: float = 1.45  # log odds for each standard deviation
+    persistent_weight: float = 4.7
     varied_weight: float = 0.77
     run_doubt: float = 0.47  # the share of that lost in runs, where the next class is often new
-    stand_in: float = 0.4  # the share added for a class that the head has no row for
-    steady_ridge: float = 0.45  # the share of the spread that is added to the covariance
+    stand_in: float = 0.3  # the share added for a class that the head has no row for
+    steady_ridge: float = 0.3  # the share of the spread that is added to the covariance
 
     # The class frequencies
     unseen_frames: float = 0.3  # added to every count
@@ -44,10 +44,11 @@ class PgcOptions:
     relabelling_power: float = 0.4  # a further one in the E-step, where they confirm themselves
 
     # None of these
-    steady_none: float = 0.15  # log odds that it is given
+    steady_none: float = 0.25  # log odds that it is given
     varied_none: float = 1.1  # log odds that it is denied
     least_none: float = 0.2  # the odds that a steady stream adds to its frequency
-    margin: float = 7.2  # logits below the best scene's, at which no label fits another
+    margin: float = 7.5  # logits below the best scene's, at which no label fits another
+    most_doubt: float = 0.97  # the head's mean doubt of a scene's label, at which the same holds
 
     # The filter
     switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
@@ -71,6 +72,7 @@ class PgcOptions:
     standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
     explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
     slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
+    loudness: float = 0.6  # of the other sensor's deviation, at which one can contradict it
     fused_weight: float = 0.2  # beside sensors that explain it, whose weight is 1
     repeat: float = 0.02  # the distance within which a frame repeats another
     deviations: float = 2.5  # of the best logit below its mean, at which a frame is strange

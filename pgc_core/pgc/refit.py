@@ -82,6 +82,9 @@ class Refit:
         # The commonest class is made no likelier than the next, or a background would hide events.
         counts = xp.minimum(counts, xp.sort(counts[0, :])[max(counts.shape[1] - 2, 0)])
         logs = xp.log(counts / xp.mean(counts))
+        logs += self.taught.is_new * xp.maximum(
+            -logs, heads.zero
+        )  # it would confirm its own rarity
         real = max(1 - options.bias_variance / (float(xp.var(logs)) + TINY), 0)  # James and Stein
         varied = options.varied_power * real * (1 - options.run_discount * self.in_runs)
         fit.log_frequencies[...] = between(options.steady_power, varied, variety) * logs
@@ -147,7 +150,9 @@ class Refit:
         # In a steady stream, the scene that lasts longest is not the centre: each counts alike.
         origin = self.mean(sums / counts, counts * (counts + options.prior_frames) ** (variety - 1))
         spread = xp.sum(xp.linalg.diagonal(total)) + xp.sum(origin * origin)
-        ridge = spread * (1 / (frames + 1) + (1 - variety) * options.steady_ridge) + RESOLUTION
+        # Within one scene's own variation, no direction is worth following.
+        ridge = (1 - variety) * (options.steady_ridge * spread + options.repeat)
+        ridge += spread / (frames + 1) + RESOLUTION
         variances, axes = xp.linalg.eigh(within + ridge * identity(within, rank))
         means, points = (sums / counts - origin) @ axes, (points - origin) @ axes
         lengths = xp.sqrt(xp.sum(means * means / variances, axis=1, keepdims=True) + NEGLIGIBLE)
@@ -179,14 +184,14 @@ class Refit:
     def fit_misfits(self, head: Array, labels: Array) -> None:
         """Find the steady scenes that no label fits, from (n, classes) logits of the head.
 
-        Their best logit lies far below another scene's. The name of such a scene is only as likely
-        as the head thinks, however clearly the Gaussians tell it from the rest.
+        Their best logit lies far below another scene's, or the head hardly gives them their label.
+        The name is then as likely as the head thinks, however distinct the Gaussian is.
         """
-        heads, xp = self.heads, self.heads.xp
+        heads, options, xp = self.heads, self.options, self.heads.xp
         shares = shares_of(heads, self.frames.present, self.fit.view_weights)
         best = xp.max(head, axis=1, keepdims=True) + xp.sum(shares**2 * self.frames.levels, axis=0)
         counts = xp.sum(labels, axis=0) + TINY
         leads = (best - self.mean(best, self.usual)).T @ labels / (counts + 1)
-        misfits = xp.clip(2 * (xp.max(leads) - leads) / self.options.margin - 1, 0, 1)  # a ramp
         doubts = 1 - xp.sum(labels * probabilities(head), axis=0) / counts
-        self.fit.misfits[...] = (1 - self.variety) * misfits * doubts
+        signs = xp.maximum((xp.max(leads) - leads) / options.margin, doubts / options.most_doubt)
+        self.fit.misfits[...] = (1 - self.variety) * xp.clip(2 * signs - 1, 0, 1) * doubts  # a ramp

@@ -70,17 +70,19 @@ def sensor_weights(
     slopes[~is_fused] = np.linalg.lstsq(among_sensors, target[~is_fused], rcond=None)[0]
     explained = ramp(slopes @ target / (target[is_fused][0] + TINY), options.explained)
     needed = [ramp(x / (slopes.max() + TINY), options.slope_share) for x in slopes]
-    return explained * heads.array(needed)[:, None, None], _agreement(among_sensors, gaps.shape)
+    agreement = 1 - explained * _conflict(among_sensors, *gaps.shape[1:], options)
+    return explained * heads.array(needed)[:, None, None], agreement
 
 
-def _agreement(covariance: Numbers, shape: tuple[int, ...]) -> float:
-    """Return 0 if two sensors are about as loud, and tell of different things; otherwise 1.
+def _conflict(covariance: Numbers, count: int, classes: int, options: PgcOptions) -> float:
+    """Return how surely two sensors both vary, and tell of different things.
 
     A class that both tell of raises one logit in each, so they correlate by 1 / classes or more.
     """
-    (_, count, classes), deviations = shape, np.sqrt(covariance.diagonal()) + TINY
+    deviations = np.sqrt(covariance.diagonal()) + TINY
     correlation = (covariance / np.outer(deviations, deviations)).min() + (count * classes) ** -0.5
-    return 1 - ramp(deviations.min() / deviations.max(), 1) * (1 - ramp(correlation * classes, 1))
+    is_loud = ramp(deviations.min() / deviations.max(), options.loudness)
+    return is_loud * (1 - ramp(correlation * classes, 1))
 
 
 def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:

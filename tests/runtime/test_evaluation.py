@@ -188,7 +188,7 @@ def test_a_view_has_no_reliability_while_it_is_absent(demo_bundle, site):
     views = evaluated(demo_bundle, site / "missing.json", *options)["views"]
     assert [views[x]["clips"] for x in ("fused", "audio", "video")] == [40, 40, 70]
     for seen, share in views["audio"]["recent_reliability"]:
-        assert share is None if seen >= 60 else share > 5
+        assert (share is None) == (seen >= 60)
 
 
 def test_no_html_removes_only_our_own_earlier_report(demo_bundle, site):

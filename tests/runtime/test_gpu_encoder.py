@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import pgc_core
 from clips import demo_moments, invoke
 from devices import GPUS, need
 from host_engine import HostEngine
@@ -16,7 +17,6 @@ from pgc_core import InputError
 from pgc_export.pairing import pair_bundles
 from pgc_runtime import Classifier, Frame, Model, engines, step_all
 from pgc_runtime.cli.main import main
-from pgc_runtime.inference.calibration import Calibration
 from shared_data import shared_path
 
 BATCH = 4
@@ -43,8 +43,8 @@ def on_cpu(bundle_of):
 
 @pytest.fixture
 def novelties(monkeypatch):
-    told, step = [], Calibration.step
-    monkeypatch.setattr(Calibration, "step", lambda *x: told.append(x[2]) or step(*x))
+    told, step = [], pgc_core.step_all
+    monkeypatch.setattr(pgc_core, "step_all", lambda *x: told.extend(x[2]) or step(*x))
     return told
 
 

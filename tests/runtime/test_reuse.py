@@ -6,12 +6,12 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+import pgc_core
 from clips import demo_moments, write_clip
 from pgc_runtime import Classifier, Frame, Model, step_all
 from pgc_runtime.cli.bench import made_up_frame
 from pgc_runtime.evaluation.corruptions import Corruption
 from pgc_runtime.evaluation.features import Extractor
-from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.reuse import LONGEST_REUSE
 from pgc_runtime.pipeline.recordings import classify_file
 from pgc_runtime.sensors.picture import Pixels
@@ -53,8 +53,8 @@ def computed(results, view):
 
 
 def test_an_empty_scene_is_reused_up_to_an_age_and_teaches_nothing(model, scene, monkeypatch):
-    novelties, step = [], Calibration.step
-    monkeypatch.setattr(Calibration, "step", lambda *x: novelties.append(x[2]) or step(*x))
+    novelties, step = [], pgc_core.step_all
+    monkeypatch.setattr(pgc_core, "step_all", lambda *x: novelties.extend(x[2]) or step(*x))
     classifier, pictures = Classifier(model), [filmed(scene, seed) for seed in range(7)]
     results = [classifier.step(pictures[n % 7], hiss(n), 16_000) for n in range(LONGEST_REUSE + 5)]
     fresh = [0, LONGEST_REUSE + 1]

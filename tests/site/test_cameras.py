@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import pgc_core
 from clips import edit_manifest, error_line, invoke, write_clip
 from pgc_core import load_calibrator
 from pgc_runtime.capture.pacing import Pacer, Schedule, Timed
@@ -103,7 +104,7 @@ def test_overload_is_shared_evenly_and_no_picture_waits(site_file, film, monkeyp
     assert max(sizes, default=1) == batch
 
 
-def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
+def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog, monkeypatch):
     bad = {"absent": "/dev/video99", "mistyped": "rstp://127.0.0.1/x", "nan": film("2")}
     text = (
         tables(good=film("1"), twin=film("1"), **bad, small=film("1")) + "region = [0, 0, 999, 9]"
@@ -112,14 +113,18 @@ def test_cameras_that_fail_cost_the_others_nothing(site_file, film, caplog):
 
     def spoil(pipeline):
         pipeline("good").classifier.model.engine.batch = 4
-        calibration = pipeline("nan").classifier.calibration
-        for name in ("step", "predict"):
+        calibration, step_all = pipeline("nan").classifier.calibration, pgc_core.step_all
 
-            def spoiled(views, *more, answer=getattr(calibration, name)):  # noqa: B008
-                factor = np.nan if is_spoiled.is_set() else 1
-                return answer({view: x * factor for view, x in views.items()}, *more)
+        def spoiled(views, calibrator=calibration.calibrator):
+            factor = np.nan if is_spoiled.is_set() and calibrator is calibration.calibrator else 1
+            return {view: x * factor for view, x in views.items()}
 
-            setattr(calibration, name, spoiled)
+        def step(calibrators, frames, novelties):
+            return step_all(calibrators, list(map(spoiled, frames, calibrators)), novelties)
+
+        predict = calibration.predict
+        monkeypatch.setattr(calibration, "predict", lambda views: predict(spoiled(views)))
+        monkeypatch.setattr(pgc_core, "step_all", step)
 
     with running(site_file(text), spoil) as run:
         pipeline, tally = run.pipeline, run.tally
