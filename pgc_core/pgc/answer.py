@@ -60,7 +60,8 @@ def answer(
     named /= named.sum(axis=1, keepdims=True)
     # A label that does not fit its scene gives the others what it has gained on the head.
     lost = np.minimum(named * misfits, np.maximum(named - of_none, 0))
-    named += (lost.sum(axis=1, keepdims=True) - lost) / max(lost.shape[1] - 1, 1) - lost
+    odds = lost / (np.maximum(1 - of_none, lost) + TINY)
+    named += of_none * (odds.sum(axis=1, keepdims=True) - odds) - lost
     scores = (1 - strange) * ((1 - none) * named + none * of_none) + direct
     return scores / scores.sum(axis=1, keepdims=True), signals
 

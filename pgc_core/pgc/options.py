@@ -15,7 +15,7 @@ class PgcOptions:
 
     # The memory and its refits
     capacity: int = 2048  # frames kept
-    rank: int = 64  # principal components of each view
+    rank: int = 80  # principal components of each view
     growth: float = 0.12  # the share of new frames after which a refit begins
     window: float = 400.0  # frames over which a frame's weight in recent means falls by e
     prior_frames: float = 7.5  # what a zero shift, and a class mean at the centre, are worth
@@ -24,31 +24,31 @@ class PgcOptions:
     balancing: float = 0.8  # the power of the weights that make a common class a usual one
     scaling: float = 0.6  # the power of its deviation that each logit is divided by
     head_weight: float = 1.3
-    overlap: float = 0.48  # the share of the head's evidence that sure Gaussians repeat
+    overlap: float = 0.5  # the share of the head's evidence that sure Gaussians repeat
     least_size: float = 1.8  # the root mean square to which a flat head's logits are raised
 
     # The Gaussians
-    steady_weight: float = 1.45  # log odds for each standard deviation
-    persistent_weight: float = 4.7
-    varied_weight: float = 0.77
+    steady_weight: float = 1.6  # log odds for each standard deviation
+    persistent_weight: float = 4.0
+    varied_weight: float = 0.85
     run_doubt: float = 0.47  # the share of that lost in runs, where the next class is often new
     stand_in: float = 0.3  # the share added for a class that the head has no row for
     steady_ridge: float = 0.3  # the share of the spread that is added to the covariance
 
     # The class frequencies
-    unseen_frames: float = 0.3  # added to every count
-    bias_variance: float = 0.1  # of the log counts of equally common classes
-    steady_power: float = 0.7  # to which the frequencies are raised
-    varied_power: float = 1.15
-    run_discount: float = 0.55  # the share of that lost in runs, where the filter knows better
-    relabelling_power: float = 0.4  # a further one in the E-step, where they confirm themselves
+    unseen_frames: float = 0.25  # added to every count
+    bias_variance: float = 0.11  # of the log counts of equally common classes
+    steady_power: float = 0.55  # to which the frequencies are raised
+    varied_power: float = 1.35
+    run_discount: float = 0.66  # the share of that lost in runs, where the filter knows better
+    relabelling_power: float = 0.3  # a further one in the E-step, where they confirm themselves
 
     # None of these
-    steady_none: float = 0.25  # log odds that it is given
+    steady_none: float = 0.1  # log odds that it is given
     varied_none: float = 1.1  # log odds that it is denied
-    least_none: float = 0.2  # the odds that a steady stream adds to its frequency
+    least_none: float = 0.1  # the odds that a steady stream adds to its frequency
     margin: float = 7.5  # logits below the best scene's, at which no label fits another
-    most_doubt: float = 0.97  # the head's mean doubt of a scene's label, at which the same holds
+    outvoted: float = 0.5  # the share of the head's best score that a scene's label may lack
 
     # The filter
     switch: float = 0.008  # the chance, each frame, that the usual length of a run changes
@@ -59,15 +59,15 @@ class PgcOptions:
     steady_contrast: float = 3.6  # logits from the examples' centre to their class's mean
     varied_contrast: float = 1.5
     steady_frames: float = 0.3  # what an example is worth in its class's Gaussian
-    varied_frames: float = 2.8
+    varied_frames: float = 2.4
     presence: float = 2.3  # logits given to each of several classes that a steady scene was taught
-    equalising: float = 0.4  # the share of the head's bias between those that is taken out
+    equalising: float = 0.37  # the share of the head's bias between those that is taken out
     copy_odds: float = 5.0  # the log odds of an example's label, for a copy of it
-    radius: float = 0.12  # the distance at which those fall to 0, as a share of the spread
+    radius: float = 0.1  # the distance at which those fall to 0, as a share of the spread
     noise: float = 0.002  # the distance between two takes of one scene
 
     # The safeguards
-    skewness: float = 0.35  # of the logit of a class that comes now and then
+    skewness: float = 0.31  # of the logit of a class that comes now and then
     correlation: float = 0.8  # of successive frames' logits, at which they are persistent
     standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
     explained: float = 0.8  # the share of the fused logits' variance that sensors must explain

@@ -184,7 +184,7 @@ class Refit:
     def fit_misfits(self, head: Array, labels: Array) -> None:
         """Find the steady scenes that no label fits, from (n, classes) logits of the head.
 
-        Their best logit lies far below another scene's, or the head hardly gives them their label.
+        Their best logit lies far below another scene's, or the head prefers other labels for them.
         The name is then as likely as the head thinks, however distinct the Gaussian is.
         """
         heads, options, xp = self.heads, self.options, self.heads.xp
@@ -192,6 +192,9 @@ class Refit:
         best = xp.max(head, axis=1, keepdims=True) + xp.sum(shares**2 * self.frames.levels, axis=0)
         counts = xp.sum(labels, axis=0) + TINY
         leads = (best - self.mean(best, self.usual)).T @ labels / (counts + 1)
-        doubts = 1 - xp.sum(labels * probabilities(head), axis=0) / counts
-        signs = xp.maximum((xp.max(leads) - leads) / options.margin, doubts / options.most_doubt)
-        self.fit.misfits[...] = (1 - self.variety) * xp.clip(2 * signs - 1, 0, 1) * doubts  # a ramp
+        chances = probabilities(head)
+        own = xp.sum(labels * chances, axis=0) / counts
+        outvoted = 1 - own / (xp.max(chances, axis=1) @ labels / counts + TINY)
+        signs = xp.maximum((xp.max(leads) - leads) / options.margin, outvoted / options.outvoted)
+        misfits = xp.clip(2 * signs - 1, 0, 1)  # a ramp
+        self.fit.misfits[...] = (1 - self.variety) * misfits * (1 - own)
