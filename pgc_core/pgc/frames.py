@@ -80,7 +80,7 @@ class Heads:
         """Return the (n, classes) logits of the fused view, or the mean of the views left."""
         xp, present = self.xp, frames.present
         shares = present * (self.is_fused + 1 - xp.sum(present * self.is_fused, axis=0))
-        return xp.sum(shares * frames.logits, axis=0) / (xp.sum(shares, axis=0) + TINY)
+        return xp.sum(shares / (xp.sum(shares, axis=0) + TINY) * frames.logits, axis=0)
 
     def keys(self, frames: Frames) -> Array:
         """Return (n, KEY_WIDTH), whose squared distances stand for those between the frames.

@@ -22,6 +22,7 @@ class Parameters:
         self.view_weights = heads.is_fused + 0.0
         self.centres = zeros(views, 1, heads.width)  # of the recent frames
         self.best_logits, self.best_deviations = zeros(views, 1, 1), zeros(views, 1, 1) + 1
+        self.sizes = zeros(views, 1, 1)  # the logits' root mean square
         self.spreads = zeros(views, 1, 1)  # the mean squared distance from the memory's centre
 
         self.shifts = zeros(views, 1, classes)

@@ -15,23 +15,24 @@ class PgcOptions:
 
     # The memory and its refits
     capacity: int = 2048  # frames kept
-    rank: int = 80  # principal components of each view
+    rank: int = 64  # principal components of each view
     growth: float = 0.12  # the share of new frames after which a refit begins
+    interval: float = 130.0  # the most new frames between two refits
     window: float = 400.0  # frames over which a frame's weight in recent means falls by e
     prior_frames: float = 7.5  # what a zero shift, and a class mean at the centre, are worth
 
     # The head, in a varied stream
     balancing: float = 0.8  # the power of the weights that make a common class a usual one
     scaling: float = 0.6  # the power of its deviation that each logit is divided by
-    head_weight: float = 1.3
-    overlap: float = 0.5  # the share of the head's evidence that sure Gaussians repeat
+    head_weight: float = 1.22
+    overlap: float = 0.46  # the share of the head's evidence that sure Gaussians repeat
     least_size: float = 1.8  # the root mean square to which a flat head's logits are raised
 
     # The Gaussians
     steady_weight: float = 1.6  # log odds for each standard deviation
     persistent_weight: float = 4.0
     varied_weight: float = 0.85
-    run_doubt: float = 0.47  # the share of that lost in runs, where the next class is often new
+    run_doubt: float = 0.46  # the share of that lost in runs, where the next class is often new
     stand_in: float = 0.3  # the share added for a class that the head has no row for
     steady_ridge: float = 0.3  # the share of the spread that is added to the covariance
 
@@ -39,8 +40,8 @@ class PgcOptions:
     unseen_frames: float = 0.25  # added to every count
     bias_variance: float = 0.11  # of the log counts of equally common classes
     steady_power: float = 0.55  # to which the frequencies are raised
-    varied_power: float = 1.35
-    run_discount: float = 0.66  # the share of that lost in runs, where the filter knows better
+    varied_power: float = 1.45
+    run_discount: float = 0.68  # the share of that lost in runs, where the filter knows better
     relabelling_power: float = 0.3  # a further one in the E-step, where they confirm themselves
 
     # None of these
@@ -67,12 +68,12 @@ class PgcOptions:
     noise: float = 0.002  # the distance between two takes of one scene
 
     # The safeguards
-    skewness: float = 0.31  # of the logit of a class that comes now and then
+    skewness: float = 0.36  # of the logit of a class that comes now and then
     correlation: float = 0.8  # of successive frames' logits, at which they are persistent
     standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
     explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
     slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
-    loudness: float = 0.6  # of the other sensor's deviation, at which one can contradict it
+    loudness: float = 0.7  # of the other sensor's deviation, at which one can contradict it
     fused_weight: float = 0.2  # beside sensors that explain it, whose weight is 1
     repeat: float = 0.02  # the distance within which a frame repeats another
     deviations: float = 2.5  # of the best logit below its mean, at which a frame is strange

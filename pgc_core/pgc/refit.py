@@ -49,6 +49,8 @@ class Refit:
         heads, fit, options, xp = self.heads, self.fit, self.options, self.heads.xp
         logits, is_complete = self.frames.logits[:, :, : heads.known], xp.min(self.counted, axis=0)
         gaps = logits - self.mean(logits, self.counted)
+        squares = xp.vecdot(logits, logits)[:, :, None] / heads.known
+        fit.sizes[...] = xp.sqrt(self.mean(squares, self.counted))
         sensors, agreement = safeguards.sensor_weights(
             heads, gaps, is_complete * self.recency, options
         )
@@ -118,8 +120,7 @@ class Refit:
 
         counts = self.labels.T @ self.usual
         weight = 1 - options.overlap * self.sureness(self.mean(counts, counts))
-        size = xp.sqrt(xp.max(xp.mean(self.mean(self.frames.logits**2, self.counted), axis=2)))
-        weight *= xp.maximum(options.least_size / (size + RESOLUTION), one)
+        weight *= xp.maximum(options.least_size / (xp.max(fit.sizes) + RESOLUTION), one)
         scales = variance ** (-options.scaling * self.variety / 2)
         scales /= xp.mean(scales)
         fit.scales[index, ...] = scales * between(1, options.head_weight * weight, self.variety)
@@ -178,10 +179,12 @@ class Refit:
         heads, fit, count = self.heads, self.fit, self.memory.count
         power, own = self.options.relabelling_power, self.labels * self.usual
         found = posterior(heads, [fit], self.frames, lessons, power, own)
-        self.fit_misfits(found.head, own)
+        fit.misfits[...] = (
+            (1 - self.variety) * self.misfits(found.head, own) if self.variety < 1 else 0
+        )
         self.memory.labels[:count, :], self.memory.none[:count, :] = found.labels, found.none
 
-    def fit_misfits(self, head: Array, labels: Array) -> None:
+    def misfits(self, head: Array, labels: Array) -> Array:
         """Find the steady scenes that no label fits, from (n, classes) logits of the head.
 
         Their best logit lies far below another scene's, or the head prefers other labels for them.
@@ -197,4 +200,4 @@ class Refit:
         outvoted = 1 - own / (xp.max(chances, axis=1) @ labels / counts + TINY)
         signs = xp.maximum((xp.max(leads) - leads) / options.margin, outvoted / options.outvoted)
         misfits = xp.clip(2 * signs - 1, 0, 1)  # a ramp
-        self.fit.misfits[...] = (1 - self.variety) * misfits * (1 - own)
+        return misfits * (1 - own)

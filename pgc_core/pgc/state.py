@@ -57,7 +57,9 @@ class State:
     def learn(self, heads: Heads) -> None:
         """Begin a refit if one is due, and go on with it."""
         count, options = self.memory.count, self.options
-        due = max(FEWEST_NEW_FRAMES, options.growth * min(count - self.new_frames, options.window))
+        due = min(
+            max(FEWEST_NEW_FRAMES, options.growth * (count - self.new_frames)), options.interval
+        )
         if self.steps_left or self.new_frames >= due:
             size = count * heads.views * (heads.width + self.barred.shape[1])
             self.refit(heads, at_once=size <= QUICK_REFIT)

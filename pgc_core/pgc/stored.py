@@ -38,6 +38,7 @@ def entries(state: State) -> dict[str, Entry]:
         "stream.centres": Entry(fit, "centres"),
         "stream.best_logits": Entry(fit, "best_logits"),
         "stream.best_deviations": Entry(fit, "best_deviations"),
+        "stream.sizes": Entry(fit, "sizes"),
         "stream.spreads": Entry(fit, "spreads"),
         "stream.log_frequencies": Entry(fit, "log_frequencies"),
         "stream.taught_share": Entry(fit, "taught_share"),

@@ -79,7 +79,7 @@ def test_teaching_and_a_full_memory_agree_with_numpy(convert):
 def test_between_refits_pgc_reads_from_the_device_twice_for_all_cameras(monkeypatch):
     stream, readings = Model(5, 12).stream(400, audio=0.8), []
     on_device = replace(stream, weight=array_api_strict.asarray(stream.weight))
-    cameras = [on_device.calibrator(growth=1e6) for _ in range(8)]
+    cameras = [on_device.calibrator(growth=1e6, interval=1e6) for _ in range(8)]
     for camera in cameras:
         camera.step(stream[:4].views)
     kind = type(on_device.weight)
