@@ -179,9 +179,8 @@ class Refit:
         heads, fit, count = self.heads, self.fit, self.memory.count
         power, own = self.options.relabelling_power, self.labels * self.usual
         found = posterior(heads, [fit], self.frames, lessons, power, own)
-        fit.misfits[...] = (
-            (1 - self.variety) * self.misfits(found.head, own) if self.variety < 1 else 0
-        )
+        misfits = self.misfits(found.head, own) if self.variety < 1 else 0
+        fit.misfits[...] = (1 - self.variety) * misfits
         self.memory.labels[:count, :], self.memory.none[:count, :] = found.labels, found.none
 
     def misfits(self, head: Array, labels: Array) -> Array:
@@ -199,5 +198,4 @@ class Refit:
         own = xp.sum(labels * chances, axis=0) / counts
         outvoted = 1 - own / (xp.max(chances, axis=1) @ labels / counts + TINY)
         signs = xp.maximum((xp.max(leads) - leads) / options.margin, outvoted / options.outvoted)
-        misfits = xp.clip(2 * signs - 1, 0, 1)  # a ramp
-        return misfits * (1 - own)
+        return safeguards.ramps(heads, signs) * (1 - own)

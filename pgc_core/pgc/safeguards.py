@@ -19,6 +19,11 @@ def ramp(value: float, full: float) -> float:
     return float(min(max(2 * value / full - 1, 0), 1))
 
 
+def ramps(heads: Heads, shares: Array) -> Array:
+    """The same on the device, for values that are given as shares of `full`."""
+    return heads.xp.minimum(heads.xp.maximum(2 * shares - 1, heads.zero), heads.zero + 1)
+
+
 class Verdict(NamedTuple):
     many: float  # how surely many classes come
     leader: int  # the head's commonest answer
@@ -70,7 +75,7 @@ def sensor_weights(
     slopes[~is_fused] = np.linalg.lstsq(among_sensors, target[~is_fused], rcond=None)[0]
     explained = ramp(slopes @ target / (target[is_fused][0] + TINY), options.explained)
     needed = [ramp(x / (slopes.max() + TINY), options.slope_share) for x in slopes]
-    agreement = 1 - explained * _conflict(among_sensors, *gaps.shape[1:], options)
+    agreement = 1 - explained * _conflict(among_sensors, gaps.shape[1], heads.known, options)
     return explained * heads.array(needed)[:, None, None], agreement
 
 
@@ -104,5 +109,4 @@ def strangeness(
     xp = heads.xp
     gaps = gathered(heads, fits, "best_logits") - xp.max(frames.logits, axis=2, keepdims=True)
     gaps /= gathered(heads, fits, "best_deviations") + TINY
-    below = xp.sum(shares * shares * gaps, axis=0) / options.deviations
-    return xp.minimum(xp.maximum(2 * below - 1, heads.zero), heads.zero + 1)  # a ramp
+    return ramps(heads, xp.sum(shares * shares * gaps, axis=0) / options.deviations)
