@@ -55,6 +55,8 @@ def answer(
                 labelled = found.labels[row : row + 1, :], found.none[row : row + 1, :]
                 cameras[row].remember(heads, frames.rows(row, row + 1), *labelled)
             cameras[row].learn(heads)
+        # Overlapping windows get little of the filter, so there is as little to take back.
+        power = between(1, power, np.where(novelty > 0, novelty, 1)[:, None])
 
     none, named = chances[:, -1:], chances[:, :-1] ** power
     named /= named.sum(axis=1, keepdims=True)

@@ -72,6 +72,17 @@ def test_a_label_that_comes_for_the_first_time_is_not_held_down(sharpness):
     assert np.sum(ours >= THRESHOLD) >= 0.5 * np.sum(frozen >= THRESHOLD) > 0
 
 
+def test_an_overlapping_window_is_not_tempered_as_a_whole_frame_is():
+    room = camera("room", ["a person", "an empty room"], "night")
+    whole, overlapping = room.calibrator(), room.calibrator()
+    for calibrator in (whole, overlapping):
+        calibrator.step(room[:400].views)
+        calibrator.cut()
+    frame = room[[400]].views
+    gaps = [np.ptp(x) for x in (whole.step(frame), overlapping.step(frame, {"fused": 0.125}))]
+    assert gaps[1] > 1.5 * gaps[0]
+
+
 def test_a_new_scene_that_stays_soon_outlives_the_last_ones_run():
     room = camera("room", ["a person", "an empty room"])
     calibrator, person = room.calibrator(), room[[400]]
