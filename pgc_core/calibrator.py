@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import prod
 from numbers import Real
@@ -116,8 +116,7 @@ class Calibrator(ABC, Generic[State]):
         cls, cameras: Sequence[Any], features: Features, novelties: Sequence[Mapping[str, float]]
     ) -> Array:
         """Step calibrators of one head and the same options, each with its row of `features`."""
-        rows = ({x: y[i : i + 1, :] for x, y in features.items()} for i in range(len(cameras)))
-        each = zip(cameras, rows, novelties, strict=True)
+        each = zip(cameras, one_by_one(features), novelties, strict=True)
         return cameras[0].xp.concat([x._step(row, novelty) for x, row, novelty in each])
 
     def predict(self, features: Features) -> Array:
@@ -180,10 +179,6 @@ class Calibrator(ABC, Generic[State]):
         It is NaN for an example of a subject, and for one whose label the model has dropped.
         """
         return np.zeros(0)
-
-    @property
-    def is_restricted(self) -> bool:
-        return bool(self._among)
 
     def _restricted(self, logits: Array) -> Array:
         if not self._among or self._among.isdisjoint(self.labels):
@@ -312,6 +307,12 @@ class Calibrator(ABC, Generic[State]):
 
     def _is_in_range(self, views: Sequence[Array]) -> bool:
         return float(self.xp.max(self.xp.abs(self.xp.concat(views, axis=1)))) <= LARGEST_FEATURE
+
+
+def one_by_one(features: Features) -> Iterator[Features]:
+    """Split (n, width) features into n frames of (1, width)."""
+    for row in range(next(iter(features.values())).shape[0]):
+        yield {view: rows[row : row + 1, :] for view, rows in features.items()}
 
 
 def step_all(

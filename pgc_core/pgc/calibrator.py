@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgc_core.arrays import TINY, Array, Numbers, probabilities, to_numpy
-from pgc_core.calibrator import Calibrator, Features
+from pgc_core.calibrator import Calibrator, Features, one_by_one
 from pgc_core.examples import Catalogue
 from pgc_core.pgc import stored
 from pgc_core.pgc.answer import answer
@@ -111,8 +111,7 @@ class Pgc(Calibrator[State]):
         return self._step_each([self], features, None)
 
     def _step(self, features: Features, novelty: Mapping[str, float]) -> Array:
-        count = next(iter(features.values())).shape[0]
-        rows = ({x: y[row : row + 1, :] for x, y in features.items()} for row in range(count))
+        rows = one_by_one(features)
         return self.xp.concat([self._step_each([self], row, [novelty]) for row in rows])
 
     @classmethod

@@ -5,7 +5,7 @@ import numpy as np
 from pgc_core.arrays import TINY, Array, identity, probabilities, to_numpy
 from pgc_core.pgc import safeguards
 from pgc_core.pgc.frames import Heads
-from pgc_core.pgc.likelihood import Parameters, between, posterior, shares_of
+from pgc_core.pgc.likelihood import Parameters, Posterior, between, posterior, shares_of
 from pgc_core.pgc.memory import Memory
 from pgc_core.pgc.options import PgcOptions
 from pgc_core.pgc.taught import Taught
@@ -179,18 +179,18 @@ class Refit:
         heads, fit, count = self.heads, self.fit, self.memory.count
         power, own = self.options.relabelling_power, self.labels * self.usual
         found = posterior(heads, [fit], self.frames, lessons, power, own)
-        misfits = self.misfits(found.head, own) if self.variety < 1 else 0
+        misfits = self.misfits(found, own) if self.variety < 1 else 0
         fit.misfits[...] = (1 - self.variety) * misfits
         self.memory.labels[:count, :], self.memory.none[:count, :] = found.labels, found.none
 
-    def misfits(self, head: Array, labels: Array) -> Array:
-        """Find the steady scenes that no label fits, from (n, classes) logits of the head.
+    def misfits(self, found: Posterior, labels: Array) -> Array:
+        """Find the steady scenes that no label fits, from the frames' (n, classes) labels.
 
         Their best logit lies far below another scene's, or the head prefers other labels for them.
         The name is then as likely as the head thinks, however distinct the Gaussian is.
         """
         heads, options, xp = self.heads, self.options, self.heads.xp
-        shares = shares_of(heads, self.frames.present, self.fit.view_weights)
+        head, shares = found.head, found.shares
         best = xp.max(head, axis=1, keepdims=True) + xp.sum(shares**2 * self.frames.levels, axis=0)
         counts = xp.sum(labels, axis=0) + TINY
         leads = (best - self.mean(best, self.usual)).T @ labels / (counts + 1)

@@ -7,6 +7,7 @@ import pytest
 from calibrators import contents, small_stream
 from numpy.testing import assert_allclose
 
+from calibrator_ablation import camera as recorded
 from pgc_core import InputError, create_calibrator, step_all
 from pgc_core.arrays import softmax
 from pgc_core.pgc.options import PgcOptions
@@ -19,10 +20,7 @@ THRESHOLD = 0.8  # of an event, by default
 
 
 def camera(name, labels, condition="clean"):
-    with np.load(shared_path(f"data/cameras/{name}.npz")) as file:
-        weight = file["embeddings"][[list(file["names"]).index(x) for x in labels]]
-        views, truth = {"fused": file[condition].astype(np.float32)}, file["labels"]
-    return Stream(weight, 0 * weight[:, 0], views, truth, truth >= 0)
+    return recorded(shared_path(f"data/cameras/{name}.npz"), condition, labels)
 
 
 def test_before_it_has_learned_the_scores_are_the_frozen_models():
