@@ -216,17 +216,18 @@ class SoundServer(Server):
 
 
 @contextmanager
-def web_server(folder, certificate=None, answer=None):
+def web_server(folder, certificate=None, answer=None, port=0):
     """Serve a folder, or call `answer` with each request, and yield the URL."""
 
     class Quiet(http.server.SimpleHTTPRequestHandler):
         do_GET = answer or http.server.SimpleHTTPRequestHandler.do_GET
+        do_POST = answer
 
         def log_message(self, *_):
             pass
 
     handler = partial(Quiet, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", port), handler) as server:
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate.path, certificate.key)

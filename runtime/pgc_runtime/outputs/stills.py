@@ -10,12 +10,15 @@ import numpy as np
 from PIL import Image
 
 from pgc_runtime.inference.result import Box, Subject
+from pgc_runtime.pipeline.events import Event
 from pgc_runtime.pipeline.observation import Answer, Observation
 from pgc_runtime.sensors.picture import Picture
 from pgc_runtime.sensors.sound import Floats
 
 PICTURE_SIDE, THUMBNAIL_SIDE, QUALITY, LABELS_KEPT = 960, 400, 75, 5
 SAME_NETWORK = 1e-4  # as for a state file
+
+EventKey = tuple[str, str, int | None]  # the feed, the label, and the id of a subject
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,17 @@ def jpeg_of(observation: Observation) -> bytes | None:
     if not observation.moment or (picture := observation.moment.image) is None:
         return None
     return _jpegs.get(observation) or _jpegs.setdefault(observation, as_jpeg(picture))
+
+
+def event_key(observation: Observation, answer: Answer, event: Event) -> EventKey:
+    """Return what an event's start and its end have in common."""
+    subject = event.subject.id if event.subject else None
+    return observation.key(answer.zone.name), event.label, subject
+
+
+def event_id(observation: Observation, key: EventKey) -> str:
+    """Name an event that starts here, alike in all outputs. It is also the id of its still."""
+    return uuid.uuid5(uuid.NAMESPACE_OID, repr((key, observation.timestamp, observation.made))).hex
 
 
 def still_of(observation: Observation, answer: Answer, subject: Subject | None = None) -> Still:
