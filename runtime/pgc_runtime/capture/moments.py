@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pgc_core import InputError
 from pgc_runtime.bundle.manifest import Network
 from pgc_runtime.capture.health import SensorStatus
+from pgc_runtime.capture.packets import PacketBuffer
 from pgc_runtime.capture.sensors import CameraSensor, SoundSensor
 from pgc_runtime.capture.source import Source
 from pgc_runtime.media import Moment
@@ -29,6 +30,7 @@ class LiveMoment(Moment):
     heard: float | None = None
     dropped_frames: int = 0  # so far
     lost_samples: int = 0  # so far, at the model's rate
+    packets: PacketBuffer | None = None  # the camera's, from which a clip can be cut
 
 
 class Capture:
@@ -88,6 +90,7 @@ class Capture:
             heard.arrival if heard else None,
             camera.dropped if camera else 0,
             microphone.lost if microphone else 0,
+            camera.source.packets if camera else None,
         )
 
     def settle(self, given: LiveMoment, used: Moment | None, reason: str = "") -> None:

@@ -97,7 +97,8 @@ class Pacer(Generic[Item]):
     """Reads `packets` ahead on a thread, and yields each when it is due. Close it after use.
 
     Each comes with its delay. A consumer that cannot keep up skips to the newest key frame, so it
-    is never behind by much more than the time between two of those.
+    is never behind by much more than the time between two of those. `on_due` still gets each
+    packet, with the time at which it was due.
     """
 
     def __init__(
@@ -105,8 +106,9 @@ class Pacer(Generic[Item]):
         packets: Iterable[tuple[Timed, Item]],
         schedule: Schedule,
         is_wanted: Callable[[], bool],
+        on_due: Callable[[Item, float], None] | None = None,
     ) -> None:
-        self._schedule, self._is_wanted = schedule, is_wanted
+        self._schedule, self._is_wanted, self._on_due = schedule, is_wanted, on_due
         self._packets: dict[int, tuple[Timed, Item]] = {}
         self._due: deque[tuple[float, Timed, Item]] = deque()  # and since when
         self._changed = threading.Condition()
@@ -137,6 +139,8 @@ class Pacer(Generic[Item]):
             if number is None:
                 return wait
             timed, packet = self._packets.pop(number)
+            if self._on_due:
+                self._on_due(packet, now + wait)
             if timed.is_key_frame and self._due and now - self._due[0][0] > LAG:
                 self._due = deque(x for x in self._due if x[1].track != timed.track)
             self._due.append((now + wait, timed, packet))

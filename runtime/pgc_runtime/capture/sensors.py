@@ -18,6 +18,7 @@ from pgc_runtime.capture.streams import Stream
 from pgc_runtime.capture.tls import Trust
 from pgc_runtime.config.addresses import is_url, tidy
 from pgc_runtime.config.secrets import is_pipeline, safe_part
+from pgc_runtime.media.hardware import SOFTWARE, HardwareDecoder
 from pgc_runtime.sensors.novelty import same
 from pgc_runtime.sensors.sound import Floats
 
@@ -168,11 +169,14 @@ def open_sources(
     resolution: tuple[int, int],
     rotate: int = 0,
     certificate: str | None = None,
+    clip_seconds: float = 0.0,
+    decoder: str | None = None,
 ) -> list[Source]:
     """A stream given as the camera brings its own sound, unless a microphone is named."""
     if rotate not in (0, 90, 180, 270):
         raise InputError(f"rotate is {rotate!r}; give 90, 180 or 270 degrees, clockwise")
     trust = Trust(certificate, "certificate")
+    hardware = HardwareDecoder(decoder) if camera and decoder and decoder != SOFTWARE else None
     camera, microphone = camera and tidy(camera), microphone and tidy(microphone)
     window, sources = network.window_samples, list[Source]()
     sound = SoundBuffer(window, network.sample_rate) if window and network.sample_rate else None
@@ -181,12 +185,15 @@ def open_sources(
     if camera and (camera.isdigit() or camera.startswith("/dev/") or is_pipeline(camera)):
         if not network.sees:
             raise InputError("this model does not see; leave out the camera")
+        if hardware:
+            raise InputError("a decoder is for streams and files; give this camera the decoder cpu")
         sources.append(LocalCamera(camera, resolution))
     elif camera:
         if microphone == camera:
             microphone = None
         slot = PictureSlot() if network.sees else None
-        sources.append(Stream(camera, slot, None if microphone else sound, trust))
+        own_sound = None if microphone else sound
+        sources.append(Stream(camera, slot, own_sound, trust, clip_seconds, hardware))
     if microphone and sound:
         has_password = safe_part(microphone) != microphone
         is_stream = is_url(microphone) or has_password or Path(microphone).is_file()

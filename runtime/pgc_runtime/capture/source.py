@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pgc_core import InputError
 from pgc_runtime.capture.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.capture.health import CAMERA, MICROPHONE, STALL
+from pgc_runtime.capture.packets import PacketBuffer
 from pgc_runtime.config.secrets import redacted
 from pgc_runtime.sensors.picture import Picture
 
@@ -33,6 +34,7 @@ class Source(ABC):
 
     def __init__(self, name: str, pictures: PictureSlot | None, sound: SoundBuffer | None) -> None:
         self.name, self.pictures, self.sound = name, pictures, sound
+        self.packets: PacketBuffer | None = None  # if clips are wanted, and it is a stream
         self.sensors = {CAMERA if pictures else MICROPHONE}  # that it is known to have
         self.faults: dict[str, str] = {}
         self.finished, self.refusal = False, ""

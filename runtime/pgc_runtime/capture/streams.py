@@ -16,12 +16,14 @@ from pgc_runtime.capture.buffers import PictureSlot, SoundBuffer
 from pgc_runtime.capture.health import CAMERA, MICROPHONE, STALL
 from pgc_runtime.capture.network import opened
 from pgc_runtime.capture.pacing import PAUSE, Pacer, Schedule, Timed
+from pgc_runtime.capture.packets import PacketBuffer
 from pgc_runtime.capture.source import OPEN_TIMEOUT, Source, cause_of
 from pgc_runtime.capture.tls import Trust
 from pgc_runtime.config.addresses import Url, is_url
 from pgc_runtime.config.secrets import concealed, redacted, safe_part
 from pgc_runtime.extras import DeviceError
 from pgc_runtime.media.files import read_errors_explained
+from pgc_runtime.media.hardware import HardwareDecoder, NoHardwareDecoderError
 from pgc_runtime.media.survey import survey
 from pgc_runtime.media.timeline import Heard, Seen, Timeline, Trouble, open_container
 
@@ -36,7 +38,13 @@ URL_FORM = "give a URL such as rtsp://USER:PASSWORD@HOST/PATH"
 
 class Stream(Source):
     def __init__(
-        self, address: str, pictures: PictureSlot | None, sound: SoundBuffer | None, trust: Trust
+        self,
+        address: str,
+        pictures: PictureSlot | None,
+        sound: SoundBuffer | None,
+        trust: Trust,
+        clip_seconds: float = 0.0,
+        decoder: HardwareDecoder | None = None,
     ) -> None:
         self._path, self._url, self._plan, self._trust = Path(address), None, None, trust
         name = redacted(address) if os.path.exists(address) else concealed(address)  # noqa: PTH110
@@ -51,7 +59,8 @@ class Stream(Source):
             pictures = None if contents.video is None else pictures
             sound = None if contents.audio is None else sound
         super().__init__(name, pictures, sound)
-        self._refusals = 0
+        self.packets = PacketBuffer(clip_seconds) if clip_seconds and pictures else None
+        self._refusals, self._decoder = 0, decoder if pictures else None
         self._is_recording = self._url is None
         self._played = -math.inf  # how far into a recording, where it resumes if its link breaks
 
@@ -68,6 +77,8 @@ class Stream(Source):
             raise DeviceError("it refuses the user name or password") from None
         except av.ProtocolNotFoundError:
             self.refusal, self.finished = f"FFmpeg knows no such protocol; {URL_FORM}", True
+        except NoHardwareDecoderError as error:
+            self.refusal, self.finished = str(error), True
         except av.ExitError:
             raise DeviceError("it does not answer") from None
         except Exception as error:
@@ -98,7 +109,7 @@ class Stream(Source):
 
     def _deliver(self, container: InputContainer) -> None:
         wanted = bool(self.pictures), bool(self.sound)
-        timeline = Timeline(container, *wanted, self._note, self._plan)
+        timeline = Timeline(container, *wanted, self._note, self._plan, self._decoder)
         if not timeline.streams:
             raise DeviceError("it has no picture or sound that this model can take")
         self.opening_until = time.monotonic() + STALL + OPEN_TIMEOUT * bool(self.pictures)
@@ -109,9 +120,9 @@ class Stream(Source):
         schedule = Schedule(self._is_recording, pause, 0 if self._url else len(timeline.streams))
         is_indexed = any(stream.frames for stream in timeline.streams.values())
         may_be_live = bool(self._url) and not (is_indexed or container.format.name in SEGMENTED)
-        with closing(
-            Pacer(self._timed(timeline, schedule, may_be_live), schedule, self._is_wanted)
-        ) as packets:
+        timed = self._timed(timeline, schedule, may_be_live)
+        keep = self.packets.begin(timeline.streams, self.quarter_turns) if self.packets else None
+        with closing(Pacer(timed, schedule, self._is_wanted, keep)) as packets:
             for packet, delay in packets:
                 self.usual_pause = schedule.pause
                 self._hand_over(timeline.decode(packet), delay)

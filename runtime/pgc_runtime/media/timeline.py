@@ -19,6 +19,7 @@ from pgc_runtime.limits import check_channels, check_pixels
 from pgc_runtime.media.clock import GAP, Clock, Run, Stamps
 from pgc_runtime.media.fitting import WHOLE, Fit
 from pgc_runtime.media.frames import channels_of, orientation_of, square_size, upright
+from pgc_runtime.media.hardware import ADVICE, HardwareDecoder
 from pgc_runtime.sensors.picture import Picture
 
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
@@ -142,6 +143,7 @@ class Timeline:
         sound: bool = True,
         report: Callable[[Trouble], None] = lambda _: None,
         plan: Plan | None = None,
+        hardware: HardwareDecoder | None = None,
     ) -> None:
         _silence_ffmpeg()
         self._container, self._report = container, report
@@ -162,7 +164,7 @@ class Timeline:
             planned = (container.streams[index] for index in plan)
             self._read = [x for x in planned if x.type in self.streams]
             self.streams = {x.type: x for x in reversed(self._read)}
-        self._tracks = {x.index: _Track(x, report, plan is None) for x in self._read}
+        self._tracks = {x.index: _Track(x, report, plan is None, hardware) for x in self._read}
 
     def __iter__(self) -> Iterator[Seen | Heard]:
         for packet in self.packets():
@@ -195,12 +197,21 @@ class _Track:
 
     PATIENCE = 10.0  # seconds of nothing but errors before it is reported as failed
 
-    def __init__(self, stream: Stream, report: Callable[[Trouble], None], is_live: bool) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        report: Callable[[Trouble], None],
+        is_live: bool,
+        hardware: HardwareDecoder | None,
+    ) -> None:
         self.stamps, self._report, self._is_live = Stamps(stream), report, is_live
         self._codec: Any = stream.codec_context
         self._kind = stream.type
         self._pixel_aspect = getattr(stream, "sample_aspect_ratio", None)
         self._first_aspect = getattr(self._codec, "sample_aspect_ratio", None)
+        self._hardware = hardware if stream.type == "video" else None
+        if self._hardware:
+            self._codec = self._hardware.in_place_of(self._codec)
         self._ticks = 0  # added to each stamp
         self._end = -math.inf  # of the last frame
         self._gaps: deque[float] = deque()  # where they begin, if no picture has come since
@@ -253,7 +264,8 @@ class _Track:
     def _fail(self, time: float) -> None:
         if not self._has_failed:
             self._has_failed = True
-            self._say("failure", time, f"its {NOUNS[self._kind]} cannot be decoded")
+            advice = f" by {self._hardware.name}; {ADVICE}" if self._hardware else ""
+            self._say("failure", time, f"its {NOUNS[self._kind]} cannot be decoded{advice}")
 
     def _seen(self, frame: av.VideoFrame) -> Seen:
         check_pixels(frame.width, frame.height)
