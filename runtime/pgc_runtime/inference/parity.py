@@ -49,6 +49,37 @@ class Comparison:
     is_sample: bool = False
 
 
+@dataclass(frozen=True)
+class Check:
+    view: str
+    precision: str
+    measure: str
+    measured: float
+    allowed: float
+
+    @property
+    def bound(self) -> str:
+        return "at most" if self.measure == LARGEST_ERROR else "at least"
+
+    @property
+    def passed(self) -> bool:
+        """A NaN never does."""
+        is_ceiling = self.measure == LARGEST_ERROR
+        return self.measured <= self.allowed if is_ceiling else self.measured >= self.allowed
+
+    def __str__(self) -> str:
+        return (
+            f"{self.measure} is {self.measured:.4g}, "
+            f"and {self.precision} allows {self.bound} {self.allowed:g}"
+        )
+
+
+class MissError(ParityError):
+    def __init__(self, text: str, figures: Figures) -> None:
+        super().__init__(text)
+        self.figures = figures
+
+
 def measure(comparisons: Sequence[Comparison], heads: Mapping[str, Head]) -> Figures:
     figures: Figures = {}
     for view in dict.fromkeys(view for pair in comparisons for view in pair.expected):
@@ -76,19 +107,23 @@ def _cosines(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:
     return np.where(wanted == 0, of_zeros, (expected * actual).sum(axis=1) / (wanted * given))
 
 
+def checks(figures: Figures, precisions: Mapping[str, str]) -> list[Check]:
+    """Return each figure that its view's precision is held to."""
+    return [
+        Check(view, precisions[view], name, measures[name], limit)
+        for view, measures in figures.items()
+        for name, limit in TOLERANCES[precisions[view]].items()
+        if name in measures
+    ]
+
+
 def enforce(figures: Figures, precisions: Mapping[str, str], network: Network, remedy: str) -> None:
     """Raise at the first graph that misses, since those after it inherit its error."""
-    made = [(graph, view) for graph in network.graphs for view in graph.outputs if view in figures]
-    for graph, view in made:
-        measures, precision = figures[view], precisions[view]
-        for name, limit in TOLERANCES[precision].items():
-            value = measures.get(name, limit)
-            if not (value <= limit if name == LARGEST_ERROR else value >= limit):
-                bound = "at most" if name == LARGEST_ERROR else "at least"
-                raise ParityError(
-                    f"parity missed in the {graph.name} graph, {view} view: {name} is {value:.4g}, "
-                    f"and {precision} allows {bound} {limit:g}; {remedy}"
-                )
+    misses = [x for x in checks(figures, precisions) if not x.passed]
+    for graph in network.graphs:
+        for miss in (x for view in graph.outputs for x in misses if x.view == view):
+            text = f"parity missed in the {graph.name} graph, {miss.view} view: {miss}; {remedy}"
+            raise MissError(text, figures)
 
 
 def describe(figures: Figures, manifest: Manifest) -> str:
