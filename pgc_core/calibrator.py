@@ -147,10 +147,11 @@ class Calibrator(ABC, Generic[State]):
         sources: Sequence[str] | None = None,
         is_subject: bool = False,
         as_one: bool = False,
+        media: Sequence[str] = (),
     ) -> None:
         """Learn from (n, width) features per view, of n classes given by number or by label.
 
-        A new label, or the next free number, adds a class. `sources` are kept for the list.
+        A new label, or the next free number, adds a class. `sources` and `media` are only kept.
         Examples of a subject are only kept, for `example_features`, and change no answer here.
         With `as_one`, the rows are one example, such as a sound at several places in the window.
         """
@@ -163,7 +164,8 @@ class Calibrator(ABC, Generic[State]):
         filled = sum(self.xp.max(self.xp.abs(rows), axis=1) for rows in features.values())
         if not self.xp.all(filled > 0):
             raise InputError("an example's features are all zeros; leave that one out")
-        catalogue = self.catalogue.with_examples(given, sources, is_subject, as_one)
+        media = media or [""] * count
+        catalogue = self.catalogue.with_examples(given, sources, is_subject, as_one, media)
         self._carry_over(self, catalogue, features)
 
     def restrict(self, labels: Collection[str] | None) -> None:

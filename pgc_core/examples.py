@@ -20,6 +20,7 @@ class Example:
     index: int | None  # of its class; None while the model has dropped that label
     source: str = ""  # such as the file that it came from
     is_subject: bool = False  # a crop, which names no class of the scene, so its index is None
+    media: str = ""  # the name under which its picture and sound are kept, if they are
 
     def linked(self, places: Mapping[str, int]) -> "Example":
         """Give an idle example of the scene its label's class, if that is among `places`."""
@@ -52,7 +53,12 @@ class Catalogue:
         return tuple(self.examples[row] for row in self.first_rows)
 
     def with_examples(
-        self, given: Sequence[Any], sources: Sequence[str], is_subject: bool, as_one: bool
+        self,
+        given: Sequence[Any],
+        sources: Sequence[str],
+        is_subject: bool,
+        as_one: bool,
+        media: Sequence[str],
     ) -> "Catalogue":
         """Add examples, each of a class number or a label. The next numbers are new classes."""
         check_count(len(self.examples) + len(given))
@@ -68,10 +74,11 @@ class Catalogue:
         first, examples = max((x.number for x in self.examples), default=0) + 1, []
         if as_one and len(set(given)) > 1:
             raise InputError("the rows of one example have several labels; give them the same")
-        for row, (label, source) in enumerate(zip(given, sources, strict=True)):
+        for row, (label, source, kept) in enumerate(zip(given, sources, media, strict=True)):
             number = first if as_one else first + row
             index = int(label) if isinstance(label, Integral) else _place(label, labels, places)
-            examples.append(Example(number, labels[index], index, source[-SOURCE_CHARACTERS:]))
+            source = source[-SOURCE_CHARACTERS:]
+            examples.append(Example(number, labels[index], index, source, media=kept))
         if is_subject:
             crops = (replace(x, index=None, is_subject=True) for x in examples)
             return replace(self, examples=(*self.examples, *crops))

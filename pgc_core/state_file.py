@@ -102,6 +102,7 @@ def write_snapshot(path: str | PathLike[str], snapshot: Snapshot, earlier_id: st
             "examples": [
                 {"number": x.number, "label": x.label, "index": x.index, "source": x.source}
                 | ({"is_subject": True} if x.is_subject else {})
+                | ({"media": x.media} if x.media else {})
                 for x in snapshot.examples
             ],
         }

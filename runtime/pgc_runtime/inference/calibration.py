@@ -21,6 +21,7 @@ from pgc_runtime.bundle.manifest import Manifest
 from pgc_runtime.config.schema import Watch
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import gpu_name, require
+from pgc_runtime.inference.example_media import ExampleMedia
 from pgc_runtime.inference.result import Result
 from pgc_runtime.inference.state import StateFile, continued
 from pgc_runtime.sensors.sound import Floats
@@ -85,6 +86,7 @@ class Calibration:
         options: dict[str, Any],
     ) -> None:
         self._multi_label = bundle.manifest.multi_label
+        self._pixels = bundle.manifest.network.picture
         self._state = state if state is None or isinstance(state, StateFile) else StateFile(state)
         try:
             self.calibrator = fresh_calibrator(bundle, method, arrays, options)
@@ -104,6 +106,7 @@ class Calibration:
         sources: Sequence[str],
         is_subject: bool = False,
         as_one: bool = False,
+        media: Sequence[str] = (),
     ) -> None:
         """Take (n, width) features: n examples, or `as_one`, with one label and source.
 
@@ -123,7 +126,14 @@ class Calibration:
             tidy = " ".join(label.split())
             names.append(label if label in exact else loose.setdefault(label_key(label), tidy))
         rows = len(next(iter(features.values()))) if as_one else 1
-        self.calibrator.teach(features, names * rows, [*sources] * rows, is_subject, as_one)
+        sources, media = [*sources] * rows, [*media] * rows
+        self.calibrator.teach(features, names * rows, sources, is_subject, as_one, media)
+
+    def keep(self, media: ExampleMedia) -> str:
+        """Store an example's picture and sound beside the state file, and return their name."""
+        if not self._state:
+            return ""
+        return self._state.keep(media.kind, media.reduced(self._pixels).files())
 
     def for_crops(self, head: Head) -> Calibrator[Any]:
         """Start a calibrator for subjects' crops. The papers' methods are for scenes alone."""

@@ -1,6 +1,6 @@
 """The path of one frame: preprocess, encode, calibrate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from os import PathLike
 from typing import Any, get_args
@@ -16,6 +16,7 @@ from pgc_runtime.config.schema import Watch
 from pgc_runtime.inference.blas import one_blas_thread
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.encoder import Encoder
+from pgc_runtime.inference.example_media import ExampleMedia
 from pgc_runtime.inference.frame import Encoding, Frame, Reading
 from pgc_runtime.inference.frame import NoViewError as NoViewError
 from pgc_runtime.inference.model import Model, Session
@@ -25,7 +26,8 @@ from pgc_runtime.inference.state import StateFile
 from pgc_runtime.inference.subjects.finder import Finder, picture_view
 from pgc_runtime.inference.subjects.scores import subject_labels
 from pgc_runtime.inference.subjects.viewport import Boxes, Viewport
-from pgc_runtime.sensors.picture import Color, as_picture
+from pgc_runtime.sensors.inputs import PICTURE, SOUND
+from pgc_runtime.sensors.picture import Color, Picture, as_picture
 from pgc_runtime.sensors.sound import Floats
 
 
@@ -197,12 +199,30 @@ class Classifier:
         with one_blas_thread():
             if is_subject:
                 watched, whole = (Viewport.of(image, color, x) for x in (self.region, Region()))
-                features = self._subjects().example(watched, whole, box)
+                crop = self._subjects().example(watched, whole, box)
+                features, media = self.crop_features(crop), ExampleMedia("subject", crop)
             else:
                 features = self.features(image, audio, sample_rate, color)
+                media = self.media_of(Frame(image, audio, sample_rate, color), features)
                 features = self.example_rows(features, audio, sample_rate)
-            self.calibration.teach(features, [label], [source], is_subject, as_one=True)
+            kept = [self.calibration.keep(media)]
+            self.calibration.teach(features, [label], [source], is_subject, as_one=True, media=kept)
         return self.examples[-1]
+
+    def crop_features(self, crop: Picture) -> dict[str, Floats]:
+        """Return the (1, width) features of a subject's square crop."""
+        return self._subjects().features(crop)
+
+    def media_of(self, frame: Frame, views: Iterable[str]) -> ExampleMedia:
+        """Return the parts of a frame from which these views are made."""
+        sensors = {x for view in views for x in self.network.sources(view)}
+        picture = sound = None
+        if PICTURE in sensors:
+            picture = Viewport.of(frame.image, frame.color, self.region).picture
+        recipe = self.network.sound
+        if recipe and SOUND in sensors and (given := recipe.given(frame)) is not None:
+            sound = recipe.read(given, frame, exact=True).shown
+        return ExampleMedia("scene", picture, sound, self.network.sample_rate)
 
     def example_rows(
         self, features: dict[str, Floats], audio: ArrayLike | None, sample_rate: float | None

@@ -32,11 +32,14 @@ def teach_copies(calibration: Calibration, copies: Iterable[CopiedExample]) -> N
             kinds[(example.is_subject, *copy.features)].append(copy)
         else:
             label, source = [example.label], [example.source]
-            calibration.teach(copy.features, label, source, example.is_subject, as_one=True)
+            calibration.teach(
+                copy.features, label, source, example.is_subject, as_one=True, media=[example.media]
+            )
     for same in kinds.values():
         features = {x: np.concatenate([y.features[x] for y in same]) for x in same[0].features}
         labels, sources = [x.example.label for x in same], [x.example.source for x in same]
-        calibration.teach(features, labels, sources, same[0].example.is_subject)
+        media = [x.example.media for x in same]
+        calibration.teach(features, labels, sources, same[0].example.is_subject, media=media)
 
 
 def still_id_of(example: Example) -> str:

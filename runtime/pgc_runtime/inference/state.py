@@ -5,6 +5,7 @@ import glob
 import logging
 import shutil
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,7 @@ from pgc_core.arrays import to_numpy
 from pgc_core.state_file import foreign
 from pgc_runtime.config.storage import LOCK, Storage, locked
 from pgc_runtime.data.labels import label_key
+from pgc_runtime.inference.example_media import Kind, MediaStore
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +91,9 @@ class StateFile:
                 f"{path} is damaged or is not a state file; choose another path, such as site.state"
             )
         self._is_in_own_storage = bool(storage and storage.guards(self.path))
+        self.media = MediaStore(self.path.parent, storage.folder if storage else None)
+        self._held: set[str] = set()  # the media of every example that it has had while open
+        self._saved: set[str] = set()  # of those that are in the file
         self._lock: FileLock | None = None
         try:
             self._acquire()
@@ -105,7 +110,8 @@ class StateFile:
     def resume(self, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
         """Return the stored calibrator, or `fresh` if there is none. `options` were asked for."""
         try:
-            return read_state(self.path, fresh, options) if self.path.exists() else fresh
+            resumed = read_state(self.path, fresh, options) if self.path.exists() else fresh
+            return self._noted(resumed)
         except StateError as error:
             if not self._self_healing:
                 raise
@@ -114,7 +120,7 @@ class StateFile:
             with suppress(InputError, OSError):
                 earlier, self._returning = read_state(aside, fresh, options), aside
                 log.info(f"Resuming this model's earlier state, {aside.name}")
-                return earlier
+                return self._noted(earlier)
         return fresh
 
     def save(self, calibrator: Calibrator[Any]) -> None:
@@ -129,10 +135,23 @@ class StateFile:
             self.refusal = str(error).rpartition("; ")[0]
             self._move_aside()
             calibrator.save(self.path)
+        self._noted(calibrator)
+
+    def keep(self, kind: Kind, files: Mapping[str, bytes]) -> str:
+        self._held.add(name := self.media.keep(kind, files))
+        return name
 
     def close(self) -> None:
+        """Only now do removed examples lose their media, so that a removal can be undone."""
         if self._lock:
+            self.media.release(self._held - self._saved)
+            self._held.clear()
             self._lock.release()
+
+    def _noted(self, calibrator: Calibrator[Any]) -> Calibrator[Any]:
+        self._saved = {x.media for x in calibrator.examples}
+        self._held |= self._saved
+        return calibrator
 
     def _acquire(self) -> None:
         """Whoever holds one of the two locks tries the other, so a site keeps few files open."""

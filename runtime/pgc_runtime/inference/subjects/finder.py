@@ -119,15 +119,14 @@ class Finder:
         self._places, self._waste = places, waste
         return self._result(viewport, tracks)
 
-    def example(
-        self, viewport: Viewport, whole: Viewport, box: Sequence[float] | None
-    ) -> dict[str, Floats]:
-        """Return the (1, width) features of a subject: in `box`, standing out, or all there is."""
+    def example(self, viewport: Viewport, whole: Viewport, box: Sequence[float] | None) -> Picture:
+        """Return the crop of a subject: in `box`, standing out, or all there is."""
         found = self._standing_out(viewport.picture) if box is None else []
         if found:
-            crop = cut(viewport.picture, found[0])
-        else:
-            crop = cut(whole.picture, WHOLE if box is None else whole.inward([box])[0])
+            return cut(viewport.picture, found[0])
+        return cut(whole.picture, WHOLE if box is None else whole.inward([box])[0])
+
+    def features(self, crop: Picture) -> dict[str, Floats]:
         return {self._view: self._encode([crop])[0][None]}
 
     def _elapsed(self, time: float | None) -> float:
