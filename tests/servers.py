@@ -26,6 +26,7 @@ import pytest
 from paho.mqtt import client as paho
 
 PGC = Path(sys.executable).with_name("pgc")
+HOOK = "/api/webhook/front-door?key=open+sesame"
 
 
 def unavailable(reason):
@@ -236,6 +237,23 @@ def web_server(folder, certificate=None, answer=None, port=0):
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@contextmanager
+def receiving(folder, status=lambda request: 200, headers=(), **options):
+    """Yield a webhook's URL and the growing list of its requests, each with its `body`."""
+    requests = []
+
+    def answer(request):
+        request.body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        requests.append(request)
+        request.send_response(status(request), request.path)  # as some echo the secret
+        for header in headers:
+            request.send_header(*header)
+        request.end_headers()
+
+    with web_server(folder, answer=answer, **options) as url:
+        yield url + HOOK, requests
 
 
 class Link:

@@ -6,7 +6,7 @@ import json
 import random
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -23,32 +23,13 @@ from pgc_runtime.outputs.poster import Poster
 from pgc_runtime.outputs.webhook import Webhook
 from pgc_runtime.pipeline.events import Event
 from pgc_runtime.pipeline.observation import Answer, Observation
-from servers import Certificate, free_port, wait_for, web_server
-
-PATH = "/api/webhook/front-door?key=open+sesame"
+from servers import HOOK, Certificate, free_port, receiving, wait_for
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(poster, "FIRST_RETRY", 0.01)
     monkeypatch.setattr(poster, "SLOWEST_RETRY", 0.05)
-
-
-@contextmanager
-def receiving(folder, status=lambda request: 200, headers=(), **options):
-    """Yield a URL and the growing list of its requests, each with its `body`."""
-    requests = []
-
-    def answer(request):
-        request.body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
-        requests.append(request)
-        request.send_response(status(request), request.path)  # as some echo the secret
-        for header in headers:
-            request.send_header(*header)
-        request.end_headers()
-
-    with web_server(folder, answer=answer, **options) as url:
-        yield url + PATH, requests
 
 
 def seen(kind, label, camera="door"):
@@ -69,7 +50,7 @@ def test_a_start_has_its_picture_and_the_id_that_its_end_and_the_history_have(tm
         webhook.observe(seen("end", "Päckchen"))
         wait_for(lambda: len(requests) == 2)
         [stored] = archive.events(["door"], None, 9)
-    assert {(x.path, x.headers["Content-Type"]) for x in requests} == {(PATH, "application/json")}
+    assert {(x.path, x.headers["Content-Type"]) for x in requests} == {(HOOK, "application/json")}
     start, end = (json.loads(x.body) for x in requests)
     assert Image.open(io.BytesIO(base64.b64decode(start.pop("snapshot")))).size == (40, 30)
     assert start == observation.event_records()[0] | {"event_id": stored.caption.id}
@@ -99,7 +80,7 @@ def test_a_dead_receiver_is_reported_once_and_then_gets_the_newest_in_order(
 ):
     monkeypatch.setattr(poster, "MOST_BYTES", 20)
     port = free_port()
-    with closing(Poster(Receiver.at(f"http://127.0.0.1:{port}{PATH}"))) as sender:
+    with closing(Poster(Receiver.at(f"http://127.0.0.1:{port}{HOOK}"))) as sender:
         sender.post(b"00")
         wait_for(lambda: caplog.messages)
         for number in range(1, 30):

@@ -1,18 +1,24 @@
 """The clips of events: cut from real packets, and read back."""
 
+import base64
 import io
+import json
 import random
 import re
+from contextlib import closing
 from functools import cache
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from clips import write_clip
 from pgc_runtime.capture import packets as buffering
 from pgc_runtime.capture.packets import PacketBuffer
 from pgc_runtime.media.timeline import Timeline, open_container
+from pgc_runtime.outputs.archive import Archive
+from servers import RtspServer, Serve, receiving, wait_for
 
 RATE = 10
 ENCODERS = {
@@ -176,3 +182,70 @@ def test_a_camera_whose_packets_no_phone_plays_keeps_none(tmp_path):
     pictures = [(x / RATE, numbered(x)) for x in range(20)]
     film = write_clip(tmp_path / "a.mkv", pictures, video_codec="mjpeg", pixel_format="yuvj420p")
     assert ((buffer := feed(PacketBuffer(4), film)).size, buffer.clip(1)) == (0, None)
+
+
+# Plays a file to its end, and returns its first and last pictures and its length.
+PLAY = """async encoded => {
+    const video = Object.assign(document.createElement("video"), {muted: true});
+    const canvas = new OffscreenCanvas(96, 128).getContext("2d");
+    const next = name => new Promise((resolve, reject) => {
+        video.addEventListener(name, resolve);
+        video.onerror = () => reject(new Error(video.error.message));
+    });
+    const pixels = () => {
+        canvas.drawImage(video, 0, 0);
+        return [...canvas.getImageData(0, 0, 96, 128).data];
+    };
+    video.src = `data:video/mp4;base64,${encoded}`;
+    document.body.append(video);
+    await new Promise(resolve => video.requestVideoFrameCallback(resolve));
+    const first = pixels();
+    video.playbackRate = 4;
+    await Promise.all([video.play(), next("ended")]);
+    return [first, pixels(), video.duration];
+}"""
+
+
+@pytest.mark.parametrize("kind", ["h264", pytest.param("hevc", marks=pytest.mark.full)])
+def test_an_rtsp_cameras_event_is_posted_and_its_clip_shows_what_led_to_it(
+    colours, site_file, tmp_path, page, kind
+):
+    def picture(number):  # it turns from green to red, every six seconds
+        colour = (255, 0, 0) if number % 60 >= 40 else (0, 255, 0)
+        return np.vstack([numbered(number), np.full((64, 96, 3), colour, np.uint8)])
+
+    def red_starts():
+        """Return those that came once the camera had been open for half a clip."""
+        posts = [json.loads(x.body) for x in requests]
+        late = [x for x in posts if x["time"] > posts[0]["time"] + 2]
+        return [x for x in late if (x["event"], x["label"]) == ("start", "red")]
+
+    codec, option, values = ENCODERS[kind]
+    film = write_clip(
+        tmp_path / "film.mp4",
+        [(x / RATE, picture(x)) for x in range(600)],
+        video_codec=codec,
+        pixel_format="yuv420p",
+        video_options={option: f"{values}:keyint=7:scenecut=0"},
+        frame_rate=RATE,
+    )
+    with RtspServer(tmp_path, film) as server, receiving(tmp_path) as (url, requests):
+        settings = 'preview = 0\nmethod = "source"\nclip_seconds = 4\nhold = 0\nwebhook_pause = 0\n'
+        camera = f'webhook = "${{HOOK}}"\n[cameras.door]\nsource = "{server.url}"'
+        with Serve(site_file(settings + camera, colours), environment={"HOOK": url}) as run:
+            event = wait_for(red_starts, 60)[0]
+            with closing(Archive(tmp_path / "site-state/history.sqlite", 1e8)) as archive:
+                clip = wait_for(lambda: archive.clip(event["event_id"]))
+            assert run.end() == 0
+    assert not re.search("front-door|sesame|hunter2", repr([run.notes, run.lines, event]))
+    start = number_of(np.asarray(Image.open(io.BytesIO(base64.b64decode(event["snapshot"])))))
+    numbers, _ = played(clip)
+    assert start % 60 >= 40
+    assert numbers[0] <= start - 10
+    assert numbers[0] % 60 < 40
+    assert numbers[: start + 1 - numbers[0]] == list(range(numbers[0], start + 1))
+    if kind == "h264":  # Chromium has no software decoder for H.265
+        *ends, seconds = page.evaluate(PLAY, base64.b64encode(clip).decode())
+        shown = [number_of(np.reshape(x, (128, 96, 4))) for x in ends]
+        assert shown == [numbers[0], numbers[-1]]
+        assert seconds == pytest.approx((numbers[-1] + 1 - numbers[0]) / RATE, abs=0.35)

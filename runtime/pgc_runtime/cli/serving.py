@@ -11,6 +11,7 @@ from pgc_runtime.cli.live_printing import live_printer
 from pgc_runtime.cli.streams import Outlet, outlets
 from pgc_runtime.cli.terminal import note, on_stop_signals
 from pgc_runtime.config.addresses import Broker
+from pgc_runtime.config.receiver import Receiver
 from pgc_runtime.config.schema import SiteConfig
 from pgc_runtime.limits import MEGABYTE, allow_open_files
 from pgc_runtime.outputs.archive import Archive
@@ -22,6 +23,7 @@ from pgc_runtime.outputs.mqtt import Mqtt
 from pgc_runtime.outputs.onsets import Onsets
 from pgc_runtime.outputs.queued import Output, Queued
 from pgc_runtime.outputs.systemd import Systemd
+from pgc_runtime.outputs.webhook import Webhook
 from pgc_runtime.pipeline.observation import Report
 from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.site import Site
@@ -59,7 +61,8 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
         signals.enter_context(on_stop_signals(lambda _: scheduler.stop()))
         has_subjects = any(x.pipeline.has_subjects for x in site.cameras.values())
         printer = live_printer(form, outlet, events_only, has_subjects)
-        add(printer, *[EndWithReader(outlet, scheduler)] * (not (broker or preview)))
+        is_only_printed = not (broker or preview or config.webhook)
+        add(printer, *[EndWithReader(outlet, scheduler)] * is_only_printed)
         if preview:
             path = config.storage and config.storage / "history.sqlite"
             archive = stack.enter_context(closing(Archive(path, config.history_mb * MEGABYTE)))
@@ -71,6 +74,9 @@ def serve(config: SiteConfig, form: str, events_only: bool) -> None:
             connection = Connection(broker, site.storage.id, config.mqtt_certificate)
             # In one queue, so that a snapshot precedes its event.
             add(HomeAssistant(connection, site.config, site.storage, archive), Mqtt(connection))
+        if config.webhook:
+            receiver = Receiver.at(config.webhook)
+            add(Webhook(receiver, config.webhook_pause, config.webhook_certificate))
         add(Systemd())
         scheduler.run()
 

@@ -30,7 +30,7 @@ from pgc_runtime.config.secrets import concealed, is_pipeline, safe_part
 from pgc_runtime.limits import MEGABYTE, read_text
 
 VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
-ADDRESSES = ("source", "microphone", "mqtt", "device")
+ADDRESSES = ("source", "microphone", "mqtt", "webhook", "device")
 ESCAPED = re.compile(r"[\b\t\n\f\r]")  # what TOML makes of a backslash before these letters
 BACKSLASHES = "write a path with /, and put any other text with a backslash in 'single quotes'"
 
@@ -102,6 +102,7 @@ class _Reader:
         usual: Table = {
             "storage": self.storage(table),
             "mqtt": os.environ.get("PGC_MQTT"),
+            "webhook": os.environ.get("PGC_WEBHOOK"),
             "preview": str(USUAL_PORT),
         }
         site = SiteConfig(identity=self._path.stem, keeps_token=True, **(top := usual | top))
@@ -160,7 +161,7 @@ class _Reader:
                 raise InputError(f"{name} holds a line break or the like; {BACKSLASHES}")
             given[key] = _filled_in(value, name, key) if isinstance(value, str) else value
         values = converted(given, keys, partial(_joined, place), self._path.parent)
-        for key in values.keys() & {"certificate", "mqtt_certificate"}:
+        for key in values.keys() & {"certificate", "mqtt_certificate", "webhook_certificate"}:
             if not values[key].lower().startswith("sha256:"):
                 values[key] = str(self._path.parent / os.path.expanduser(values[key]))  # noqa: PTH111
         if needed and needed not in values:

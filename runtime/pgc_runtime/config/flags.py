@@ -14,7 +14,7 @@ from pgc_runtime.config.keys import Table, check_events, converted, keys_of
 from pgc_runtime.config.names import digest, full_name_of, name_of
 from pgc_runtime.config.schema import MOST_CAMERAS, CameraConfig, Rules, SiteConfig, state_beside
 
-ASKING_FOR_EVENTS = ("events", "mqtt", "preview")
+ASKING_FOR_EVENTS = ("events", "mqtt", "webhook", "preview")
 
 
 def flag_of(key: str) -> str:

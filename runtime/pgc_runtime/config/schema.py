@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from pgc_core import DEFAULT_METHOD, InputError
 from pgc_runtime.config.addresses import Broker
 from pgc_runtime.config.names import LONGEST_NAME, feed_key, slug
+from pgc_runtime.config.receiver import Receiver
 from pgc_runtime.config.region import Region
 
 MOST_CAMERAS, MOST_ZONES = 100, 256  # the second on one camera
@@ -65,10 +66,13 @@ def _size(given: Any) -> tuple[int, int]:
     return int(size[1]), int(size[2])
 
 
-def _broker(given: Any) -> Any:
-    if isinstance(given, str):
-        Broker.at(given)
-    return given
+def _checked_by(parse: Callable[[str], object]) -> Callable[[Any], Any]:
+    def read(given: Any) -> Any:
+        if isinstance(given, str):
+            parse(given)
+        return given
+
+    return read
 
 
 def _or_switch(usual: object) -> Callable[[Any], Any]:
@@ -142,6 +146,8 @@ class Shared(Rules, frozen=True, kw_only=True):
         Literal[0, 90, 180, 270], Key("the degrees to turn the picture clockwise: 90, 180 or 270")
     ] = 0
     certificate: Certificate = None
+    decoder: Annotated[Text | None, Key('"cpu", or a hardware decoder such as "cuda"')] = None
+    clip_seconds: Annotated[float, Meta(ge=0, le=60), Key("seconds up to 60, or 0 for none")] = 10.0
 
 
 class CameraConfig(Shared, frozen=True, kw_only=True):
@@ -186,9 +192,15 @@ class CameraConfig(Shared, frozen=True, kw_only=True):
 class SiteConfig(Shared, frozen=True, kw_only=True):
     cameras: tuple[CameraConfig, ...] = ()
     mqtt: Annotated[
-        Text | None, Key('a URL, such as "mqtt://USER:${PASSWORD}@HOST/TOPIC"', _broker)
+        Text | None,
+        Key('a URL, such as "mqtt://USER:${PASSWORD}@HOST/TOPIC"', _checked_by(Broker.at)),
     ] = None
     mqtt_certificate: Certificate = None
+    webhook: Annotated[
+        Text | None, Key('a URL, such as "http://HOST/${PATH}"', _checked_by(Receiver.at))
+    ] = None
+    webhook_certificate: Certificate = None
+    webhook_pause: Annotated[Seconds, Key("seconds, such as 30")] = 30.0
     discovery: Annotated[
         Prefix | None,
         Key(

@@ -253,6 +253,8 @@ class Site:
             config.resolution,
             config.rotate,
             config.certificate,
+            config.clip_seconds if self.config.preview and self.config.history_mb else 0.0,
+            config.decoder,
         )
         for source in sources:
             source.peers = len(self.config.cameras)

@@ -19,7 +19,8 @@ from pgc_runtime.progress import progress
 SECONDS = click.FloatRange(0.001, 86_400)
 FOR_EVENTS = ("threshold", "hysteresis", "hold", "only")
 FOR_LIVE = (
-    *("resolution", "rotate", "certificate", "audio_hop"),
+    *("resolution", "rotate", "certificate", "decoder", "audio_hop", "clip_seconds"),
+    *("webhook", "webhook_certificate", "webhook_pause"),
     *("mqtt", "mqtt_certificate", "discovery", "preview", "save_every"),
 )
 
@@ -101,6 +102,7 @@ class TakingLabels(click.Command):
     "--certificate",
     help="Live: trust this certificate of the camera: its sha256:FINGERPRINT, or a PEM file.",
 )
+@click.option("--decoder", help="Live: a hardware decoder of FFmpeg, such as cuda.  [default: cpu]")
 @click.option(
     "--audio-hop",
     type=SECONDS,
@@ -131,11 +133,29 @@ class TakingLabels(click.Command):
     help="Live: with --mqtt, send Home Assistant the cameras, and a snapshot of each event.",
 )
 @click.option(
+    "--webhook",
+    envvar="PGC_WEBHOOK",
+    show_envvar=True,
+    metavar="URL",
+    help="Live: post each event, with a snapshot, to http[s]://HOST/PATH.",
+)
+@click.option("--webhook-certificate", help="Live: as --certificate, for the webhook.")
+@click.option(
+    "--webhook-pause",
+    type=float,
+    help="Live: the least seconds between posted starts of one label.  [default: 30]",
+)
+@click.option(
     "--preview",
     is_flag=False,
     flag_value="8080",
     metavar="[[HOST:]PORT]",
     help="Live: serve a page, by default on loopback at port 8080.",
+)
+@click.option(
+    "--clip-seconds",
+    type=float,
+    help="Live: with --preview, the length of each event's clip, or 0 for none.  [default: 10]",
 )
 @click.option(
     "--save-every",
@@ -180,7 +200,8 @@ def _run_files(bundle: Path, inputs: list[Path], form: str, flags: dict[str, Any
 
     if not flags["events"] and flags["watch"] != "subjects":
         flags["hop"] = flags["hop"] or 1.0
-    config = camera_of(bundle, flags | {"mqtt": None})  # which the environment may hold
+    flags |= {"mqtt": None, "webhook": None}  # which the environment may hold
+    config = camera_of(bundle, flags)
     files = [file for path in inputs for file in find_media(path)]
     signals: list[int] = []
     player, failed = Player(config, flags["threads"]), False
