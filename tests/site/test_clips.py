@@ -45,7 +45,7 @@ def counting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("counting")
 
     @cache
-    def make(kind="h264", suffix="ts", seconds=20, keys=2, width=96, sound=None):
+    def make(kind="h264", suffix="ts", seconds=20, keys=2, width=96, sound=None, more=""):
         codec, option, values = ENCODERS[kind]
         return write_clip(
             folder / f"{len(list(folder.iterdir()))}.{suffix}",
@@ -54,7 +54,7 @@ def counting(tmp_path_factory):
             video_codec=codec,
             audio_codec=sound,
             pixel_format="yuv420p",
-            video_options={option: f"{values}:keyint={keys * RATE}:scenecut=0"},
+            video_options={option: f"{values}:keyint={keys * RATE}:scenecut=0{more}"},
             frame_rate=RATE,
             options={"max_interleave_delta": "0"},
         )
@@ -139,6 +139,17 @@ def test_a_clip_plays_through_a_jump_of_the_timestamps_and_not_a_change_of_size(
     assert played(clip)[0] == list(range(40))
     with av.open(io.BytesIO(clip)) as file:
         assert file.streams.video[0].codec_context.width == 192
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "parts"), [("h264", ":sps-id=1", 2), ("hevc", ":cbqpoffs=3", 1)]
+)
+def test_a_clip_ends_at_new_parameters_only_if_its_file_cannot_hold_them(
+    counting, tmp_path, kind, change, parts
+):
+    films = counting(kind, seconds=4), counting(kind, seconds=4, more=change)
+    (joined := tmp_path / "joined.ts").write_bytes(b"".join(x.read_bytes() for x in films))
+    assert played(feed(PacketBuffer(20), joined).clip(3))[0] == list(range(40)) * parts
 
 
 def test_any_timestamps_give_a_file_with_every_picture(counting):

@@ -2,10 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import av
@@ -24,7 +25,7 @@ OVERHEAD = 250  # bytes that Python needs for a packet
 class _Group:
     """A key frame and the packets up to the next, each with its time on time.monotonic()."""
 
-    coding: tuple[Remuxer, bytes | None]  # groups can share a file only if this is equal
+    remuxer: Remuxer  # of its connection
     start: float
     packets: list[tuple[float, Coded]] = field(default_factory=list)
     size: int = 0
@@ -49,14 +50,14 @@ class PacketBuffer:
         """Return an MP4 file of the `seconds` around a time, as far as one connection has them."""
         start, end = time - self.seconds / 2, time + self.seconds / 2
         with self._lock:
-            runs = [list(run) for _, run in groupby(self._groups, lambda x: x.coding)]
-            if not (begun := [run for run in runs if run[0].start <= time]):
-                return None
-            first = max(sum(x.start <= start for x in begun[-1]) - 1, 0)
-            packets = [x for group in begun[-1][first:] for x in group.packets if x[0] <= end]
-        if packets[-1][0] < start:
+            groups = [replace(x, packets=x.packets[:]) for x in self._groups if x.start <= end]
+        if not (groups := _run_at(time, groups, [x.remuxer for x in groups])):
             return None
-        return begun[-1][0].coding[0].mp4([coded for _, coded in packets])
+        remuxer, begun = groups[0].remuxer, sum(x.start <= start for x in groups)
+        groups = groups[max(begun - 1, 0) :]
+        groups = _run_at(time, groups, remuxer.codings([x.packets[0][1].data for x in groups]))
+        packets = [x for group in groups for x in group.packets if x[0] <= end]
+        return remuxer.mp4([x for _, x in packets]) if packets and packets[-1][0] >= start else None
 
     def _add(self, remuxer: Remuxer, packet: "av.Packet[Any]", now: float) -> None:
         is_video, groups = isinstance(packet.stream, av.VideoStream), self._groups
@@ -66,10 +67,9 @@ class PacketBuffer:
         time = float((stamp or 0) * (packet.time_base or 0))
         coded = Coded(is_video, packet.is_keyframe or not is_video, time, bytes(packet))
         with self._lock:
-            last = groups[-1] if groups and groups[-1].coding[0] is remuxer else None
+            last = groups[-1] if groups and groups[-1].remuxer is remuxer else None
             if is_video and coded.is_key:
-                parameters = remuxer.parameters_in(coded.data) or (last.coding[1] if last else None)
-                groups.append(last := _Group((remuxer, parameters), now))
+                groups.append(last := _Group(remuxer, now))
             if last:
                 last.packets.append((now, coded))
                 last.size += OVERHEAD + len(coded.data)
@@ -82,3 +82,10 @@ class PacketBuffer:
         is_stale = oldest.packets[-1][0] < now - span
         is_endless = oldest.start < now - span - LONGEST_KEY_INTERVAL
         return is_stale or is_endless or self.size > BYTES_A_SECOND * span
+
+
+def _run_at(time: float, groups: Sequence[_Group], kinds: Sequence[object]) -> list[_Group]:
+    """Return the group that holds a time, with its neighbours of the same kind."""
+    pairs = zip(groups, kinds, strict=True)
+    runs = [[group for group, _ in run] for _, run in groupby(pairs, itemgetter(1))]
+    return next((run for run in reversed(runs) if run[0].start <= time), [])

@@ -10,8 +10,7 @@ from pgc_core import InputError
 SOFTWARE = "cpu"
 CODECS = ("h264", "hevc")  # that cameras send
 ADVICE = f"give the decoder {SOFTWARE}, or none"
-# What a container may say of the picture, and the packets may not.
-COPIED = ("extradata", "color_range", "colorspace", "color_primaries", "color_trc")
+COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 
 
 class NoHardwareDecoderError(InputError):
@@ -36,8 +35,8 @@ class HardwareDecoder:
         """Return a decoder for the stream of a software one."""
         if not (context := self._context(software.name)).is_hwaccel:
             raise NoHardwareDecoderError(f"{self.name} cannot decode {software.name}; {ADVICE}")
-        for name in COPIED:
-            setattr(context, name, getattr(software, name))
+        context.extradata = software.extradata
+        copy_colour_tags(software, context)
         return context
 
     def _context(self, codec: str) -> Any:
@@ -49,6 +48,11 @@ class HardwareDecoder:
                 f"the decoder {self.name} cannot be opened; install its driver and let this user "
                 f"open its device, or {ADVICE}"
             ) from error
+
+
+def copy_colour_tags(source: Any, target: Any) -> None:
+    for name in COLOUR_TAGS:
+        setattr(target, name, getattr(source, name))
 
 
 def _usable_kinds() -> list[str]:

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ from av.stream import Stream
 
 TAGS = {"h264": "avc1", "hevc": "hvc1"}  # Apple's players refuse FFmpeg's usual hev1
 SOUND_CODEC = "aac"
-# A sequence parameter set, which says how the pictures are coded, between two start codes.
-SPS = {
-    "h264": re.compile(rb"(?s)\0\0\x01[\x27\x47\x67](.+?)\0\0[\0\x01]"),
-    "hevc": re.compile(rb"(?s)\0\0\x01\x42\x01(.+?)\0\0[\0\x01]"),
+# A parameter set, which says how the pictures are coded, between two start codes.
+PARAMETER_SET = {
+    "h264": re.compile(rb"(?s)\0\0\x01[\x27\x47\x67].+?(?=\0\0[\0\x01])"),
+    "hevc": re.compile(rb"(?s)\0\0\x01[\x42\x44]\x01.+?(?=\0\0[\0\x01])"),
 }
 START_CODES = (b"\0\0\1", b"\0\0\0\1")
 HEAD = 4096  # bytes of a key frame, within which its parameter sets come
@@ -49,11 +50,17 @@ class Remuxer:
     def takes(streams: Mapping[str, Stream]) -> bool:
         return "video" in streams and _codec_of(streams["video"]) in TAGS
 
-    def parameters_in(self, key_frame: bytes) -> bytes | None:
-        """Return the parameters that a key frame brings itself, as when a camera changes size."""
-        has_start_codes = not self._extradata or self._extradata.startswith(START_CODES)
-        found = SPS[self.codec].search(key_frame, 0, HEAD) if has_start_codes else None
-        return found[1] if found else None
+    def codings(self, key_frames: Sequence[bytes]) -> list[object]:
+        """Return a value for each. Those whose values are equal can share a file.
+
+        H.264 keeps its parameter sets among the pictures, so only their size has to stay the same.
+        """
+        latest = b""
+        sets = [latest := self._parameter_sets(x) or latest for x in key_frames]
+        if self.codec == "hevc":
+            return list(sets)
+        sizes = {x: self._size(y) for x, y in dict(zip(sets, key_frames, strict=True)).items()}
+        return [sizes[x] for x in sets]
 
     def mp4(self, packets: Sequence[Coded]) -> bytes:
         """They are in the order of arrival, and begin with a key frame."""
@@ -73,7 +80,7 @@ class Remuxer:
         options = {"moov_size": str(INDEX + INDEX_ENTRY * (len(pictures) + len(sounds)))}
         with av.open(stored := io.BytesIO(), "w", "mp4", options=options) as file:
             video = file.add_stream_from_template(self._templates[0], opaque=True)
-            self._describe(video, pictures[0])
+            self._describe(video, pictures[0].data)
             packets = _stamped(pictures, pictures[0].time, video, VIDEO_RATE)
             if sounds:
                 audio = file.add_stream_from_template(self._templates[1], opaque=True)
@@ -82,17 +89,30 @@ class Remuxer:
             file.mux(sorted(packets, key=lambda x: x.dts * x.time_base))
         return stored.getvalue()
 
-    def _describe(self, video: Any, key_frame: Coded) -> None:
+    def _describe(self, video: Any, key_frame: bytes) -> None:
         """What a stream says as it opens may lack the picture's size, or be out of date."""
-        decoder: Any = av.CodecContext.create(self.codec, "r")
-        codec, decoder.thread_count = video.codec_context, 1
-        is_self_contained = self.parameters_in(key_frame.data)
-        codec.extradata = decoder.extradata = None if is_self_contained else self._extradata
-        decoder.decode(av.Packet(key_frame.data))
-        codec.width, codec.height, codec.codec_tag = decoder.width, decoder.height, TAGS[self.codec]
+        codec = video.codec_context
+        if self._parameter_sets(key_frame):
+            codec.extradata = None
+        codec.width, codec.height = self._size(key_frame)
+        codec.codec_tag = TAGS[self.codec]
         video.time_base = Fraction(1, VIDEO_RATE)
         if self._quarter_turns:
             video.set_display_rotation(-90 * self._quarter_turns)
+
+    def _parameter_sets(self, key_frame: bytes) -> bytes:
+        """Return those that a key frame brings itself."""
+        has_start_codes = not self._extradata or self._extradata.startswith(START_CODES)
+        found = PARAMETER_SET[self.codec].findall(key_frame, 0, HEAD) if has_start_codes else []
+        return b"".join(found)
+
+    def _size(self, key_frame: bytes) -> tuple[int, int]:
+        decoder: Any = av.CodecContext.create(self.codec, "r")
+        decoder.extradata, decoder.thread_count = self._extradata, 1
+        with suppress(av.InvalidDataError):
+            decoder.decode(av.Packet(key_frame))
+        stated = self._templates[0].codec_context
+        return decoder.width or stated.width, decoder.height or stated.height
 
 
 def _codec_of(stream: Stream) -> str:

@@ -19,7 +19,7 @@ from pgc_runtime.limits import check_channels, check_pixels
 from pgc_runtime.media.clock import GAP, Clock, Run, Stamps
 from pgc_runtime.media.fitting import WHOLE, Fit
 from pgc_runtime.media.frames import channels_of, orientation_of, square_size, upright
-from pgc_runtime.media.hardware import ADVICE, HardwareDecoder
+from pgc_runtime.media.hardware import ADVICE, HardwareDecoder, copy_colour_tags
 from pgc_runtime.sensors.picture import Picture
 
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
@@ -269,6 +269,8 @@ class _Track:
 
     def _seen(self, frame: av.VideoFrame) -> Seen:
         check_pixels(frame.width, frame.height)
+        if self._hardware:  # PyAV 17 drops them as it fetches a frame from the device
+            copy_colour_tags(self._codec, frame)
         duration = (frame.duration or 0) * self.stamps.tick or self.stamps.duration
         time = self._time(frame, self._codec.reorder_depth * duration)
         is_after_loss = self._bad_since is not None

@@ -138,7 +138,8 @@ class Archive:
     def keep_clip(self, still_ids: Sequence[str], video: bytes) -> None:
         """Give it to the events of these stills, as far as they are still kept."""
         if (size := OVERHEAD + round(CLIP_PAGES * len(video))) > CLIPS_SHARE * self._largest:
-            return self._report("A clip was too large to keep; raise history_mb")
+            fix = "lower clip_seconds" + ", or raise history_mb" * bool(self._path)
+            return self._report(f"A clip was too large to keep; {fix}")
 
         def change() -> None:
             clip, query = still_ids[0], "UPDATE events SET clip = ? WHERE still = ?"
