@@ -253,7 +253,7 @@ def test_an_rtsp_cameras_event_is_posted_and_its_clip_shows_what_led_to_it(
     numbers, _ = played(clip)
     assert start % 60 >= 40
     assert numbers[0] <= start - 10
-    assert numbers[0] % 60 < 40
+    assert numbers[0] < start - start % 60 + 40  # while it was still green
     assert numbers[: start + 1 - numbers[0]] == list(range(numbers[0], start + 1))
     if kind == "h264":  # Chromium has no software decoder for H.265
         *ends, seconds = page.evaluate(PLAY, base64.b64encode(clip).decode())

@@ -33,7 +33,7 @@ class Receiver:
             path = quote(target, string.punctuation, errors="surrogateescape")
         except ValueError:
             raise InputError(
-                "the webhook must be http[s]://[USER:PASSWORD@]HOST[:PORT][/PATH]"
+                "the webhook must be a URL such as http://HOST:PORT/PATH, or one with https://"
             ) from None  # urlsplit's message may quote the secret
         shown = concealed(tidy(address))
         return cls(url, safe_part(shown, after_host(shown)), host, port, path)
