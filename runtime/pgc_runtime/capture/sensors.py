@@ -162,6 +162,10 @@ class SoundSensor(Sensor):
         return self.buffer.arrival, 0.0
 
 
+def is_local(camera: str) -> bool:
+    return camera.isdigit() or camera.startswith("/dev/") or is_pipeline(camera)
+
+
 def open_sources(
     network: Network,
     camera: str | None,
@@ -182,7 +186,7 @@ def open_sources(
     sound = SoundBuffer(window, network.sample_rate) if window and network.sample_rate else None
     if microphone and not sound and microphone != camera:
         raise InputError("this model does not hear; leave out the microphone")
-    if camera and (camera.isdigit() or camera.startswith("/dev/") or is_pipeline(camera)):
+    if camera and is_local(camera):
         if not network.sees:
             raise InputError("this model does not see; leave out the camera")
         if hardware:

@@ -74,6 +74,7 @@ class LiveText(Output):
 
     def review(self, reports: Sequence[Report]) -> None:
         self._healths = {report.camera: report.health for report in reports}
+        self._latest = {name: x for name, x in self._latest.items() if name in self._healths}
         if self._outlet.isatty() and self.takes_results and not self._outlet.is_behind:
             zones = [(x, y) for x in self._latest.values() for y in x.answers if not y.zone.ignore]
             parts = [

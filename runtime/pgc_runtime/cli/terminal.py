@@ -102,10 +102,10 @@ def shown() -> Iterator[None]:
 
 
 @contextmanager
-def on_stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
+def on_stop_signals(handle: Callable[[int], object], with_hangup: bool = True) -> Iterator[None]:
     """Hand Ctrl-C, SIGTERM and SIGHUP to `handle`, so that work ends between frames."""
     signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+    if with_hangup and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signals.append(signal.SIGHUP)
     before = [signal.signal(x, lambda number, _: handle(number)) for x in signals]
     try:

@@ -1,5 +1,6 @@
 """A bundle on a device, which any number of cameras can share."""
 
+import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class Model:
             self.patience = patience
         verify_once(self.bundle, self.engine)
         self._pool = ThreadPoolExecutor(self.engine.batch, "pgc-frame")  # starts none until used
+        self._running = threading.RLock()  # as most engines serve one thread at a time
         self._on_gpu = None
         if isinstance(self.engine, GpuEngine):
             self._on_gpu = GpuEncoder(self.network, self.engine, manifest.exact, threads)
@@ -78,11 +80,12 @@ class Model:
             partial(x.encoder, frame, x.reuse if reuse else None)
             for x, frame in zip(sessions, frames, strict=True)
         ]
-        if self._on_gpu:
-            yield from self._on_gpu.encode([session.camera for session in sessions], frames)
-        elif self.engine.batch > 1 and len(frames) > 1:
-            encodings = [self._pool.submit(encode) for encode in each]
-            wait(encodings)  # no session is still at work when an error is raised
-            yield from [x.result() for x in encodings]
-        else:
-            yield from [encode() for encode in each]
+        with self._running:
+            if self._on_gpu:
+                yield from self._on_gpu.encode([session.camera for session in sessions], frames)
+            elif self.engine.batch > 1 and len(frames) > 1:
+                encodings = [self._pool.submit(encode) for encode in each]
+                wait(encodings)  # no session is still at work when an error is raised
+                yield from [x.result() for x in encodings]
+            else:
+                yield from [encode() for encode in each]

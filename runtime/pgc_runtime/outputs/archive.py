@@ -108,13 +108,19 @@ class Archive:
     """
 
     def __init__(self, path: Path | None, largest: float) -> None:
-        self.revision, self._lock, self._largest = 0, threading.Lock(), largest
+        self.revision, self._lock, self._file = 0, threading.Lock(), path
         self.trouble = ""  # the last thing that cost any of it, for the page
         self._lasting: set[tuple[str, str]] = set()  # the still and label of each open event
-        self._path = path if largest else None
-        if path and not largest and path.exists():
-            self._report(f"{path} is neither shown nor removed while history_mb is 0")
-        self._connect()
+        self._database = _open(":memory:")
+        self.resize(largest)
+
+    def resize(self, largest: float) -> None:
+        with self._lock:
+            self._database.close()
+            self._path, self._largest, self.trouble = self._file if largest else None, largest, ""
+            if self._file and not largest and self._file.exists():
+                self._report(f"{self._file} is neither shown nor removed while history_mb is 0")
+            self._connect()
         with suppress(OSError):  # the next event tries again
             if removed := self._change(self._make_room):
                 log.info(f"Removed the {removed:,} oldest frames and clips, to fit history_mb")

@@ -25,6 +25,15 @@ KEEPALIVE, FIRST_RETRY, SLOWEST_RETRY, FAREWELL = 20, 1, 8, 2  # seconds
 QUIET = 0.5  # seconds without a retained message, after which a subscription has had them all
 
 
+def trust_for(broker: Broker, certificate: str | None) -> Trust | None:
+    """Return None for a broker without TLS, and raise if there can be no connection at all."""
+    require("paho.mqtt.client")
+    trust = Trust(certificate, "mqtt_certificate")
+    if certificate and broker.url.scheme != "mqtts":
+        raise InputError("a certificate is for a broker with TLS; begin its URL with mqtts://")
+    return trust if broker.url.scheme == "mqtts" else None
+
+
 class Connection:
     """Holds all that should be retained, and says it again each time that it connects.
 
@@ -52,12 +61,10 @@ class Connection:
         client.will_set(self.availability, "offline", qos=1, retain=True)
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
         client.on_socket_register_write = self._wake
-        trust, self._tunnel = Trust(certificate, "mqtt_certificate"), None
-        if broker.url.scheme == "mqtts":
+        self._tunnel = None
+        if trust := trust_for(broker, certificate):
             self._tunnel = Tunnel(broker.host, broker.port, trust)
             client.connect_async("127.0.0.1", self._tunnel.port, KEEPALIVE)
-        elif certificate:
-            raise InputError("a certificate is for a broker with TLS; begin its URL with mqtts://")
         else:
             client.connect_async(broker.host, broker.port, KEEPALIVE)
         self._woken, self._waker = socket.socketpair()

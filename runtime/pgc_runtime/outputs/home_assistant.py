@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -67,14 +67,15 @@ class HomeAssistant(Output):
         storage: Storage,
         archive: Archive | None = None,
     ) -> None:
-        self._connection, self._retain, self._archive = connection, connection.retain, archive
+        self._connection, self._retain = connection, connection.retain
+        self.is_leaving = False  # for another topic or broker, so that its entities go at the end
         self._root, self._prefix = connection.broker.topic, config.discovery
-        self._keys = {x.name: _key(x) for x in config.cameras}  # even of those yet to open
+        self.follow(config, archive)
         is_site = any(x.place for x in config.cameras)
         self._claims = Claims(connection, storage, is_site)
         self._is_heir = storage.is_older or not is_site  # of entities that are older than claims
         self._origin = {"name": "pgc-edge", "sw_version": version("pgc-edge")}
-        self._devices: dict[str, Device] = {}  # each of these three is by camera
+        self._devices: dict[str, Device] = {}  # each of these three is by the camera's key
         self._latest: dict[str, Observation] = {}
         self._reports: dict[str, Report] = {}
         self._snapshots: dict[tuple[str, str], bytes | None] = {}  # to send, by camera and zone
@@ -84,10 +85,14 @@ class HomeAssistant(Output):
         for prefix in {self._prefix or "+", self._claims.own.prefix} - {""}:
             connection.subscribe(f"{prefix}/+/+/+/config", self._note_retained)
 
+    def follow(self, config: SiteConfig, archive: Archive | None) -> None:
+        """Go on with these cameras, even those that have yet to open. Safe in another thread."""
+        self._cameras, self._archive = {x.key: (x.name, _key(x)) for x in config.cameras}, archive
+
     def observe(self, observation: Observation) -> None:
         if not self._prefix:
             return
-        self._latest[camera := observation.camera] = observation
+        self._latest[camera := observation.key()] = observation
         starting = {x.zone.name: x for x, event in observation.events if event.event == "start"}
         for zone, answer in starting.items():
             self._snapshots[camera, zone] = jpeg_of(answer.onset or observation)
@@ -95,18 +100,29 @@ class HomeAssistant(Output):
             self._update(self._devices[camera], self._reports[camera], observation)
 
     def review(self, reports: Sequence[Report]) -> None:
+        self._remove(self._devices.keys() - self._cameras.keys())
         if self._connection.is_caught_up:
             self._settle()
-        if self._devices:
-            self._reports = {x.camera: x for x in reports if x.camera in self._latest}
-            for camera, report in self._reports.items():
-                self._update(self._devices[camera], report, self._latest[camera])
+        shown = self._latest.keys() & self._devices.keys()
+        self._reports = {x.key(): x for x in reports if x.key() in shown}
+        for camera, report in self._reports.items():
+            self._update(self._devices[camera], report, self._latest[camera])
         if self._found:
             self._clear_stale()
 
     def close(self) -> None:
+        if self.is_leaving:
+            self._remove(list(self._devices))
+            self._claims.withdraw()
         if self._claims.flag in self._connection.retained:
             self._retain(self._claims.flag, "offline")
+
+    def _remove(self, cameras: Iterable[str]) -> None:
+        gone: dict[str, Description] = {}
+        for camera in cameras:
+            gone |= self._devices.pop(camera).entities
+            self._latest.pop(camera, None)
+        self._clear(gone)
 
     def _settle(self) -> None:
         """Give each camera the ids of its name, or ids of this box's if another has those."""
@@ -118,7 +134,8 @@ class HomeAssistant(Output):
                 _topics_of([description := json.loads(message.payload)])
                 self._found[message.topic] = description
         taken = {_node_at(place) for place, x in self._found.items() if not self._is_ours(x)}
-        nodes = {camera: self._node(key) for camera, key in self._keys.items()}
+        cameras = self._cameras
+        nodes = {camera: self._node(key) for camera, (_, key) in cameras.items()}
         held = claims.settle(list(nodes.values()), lambda x: x in taken and not self._is_heir)
         for camera, node in nodes.items():
             suffix, earlier = f"-{claims.box[:6]}" * (node not in held), self._devices.get(camera)
@@ -126,11 +143,12 @@ class HomeAssistant(Output):
                 continue
             if earlier:
                 self._connection.release([*earlier.entities, *self._states(earlier.entities)])
-            self._devices[camera] = Device(self._keys[camera], suffix)
+            name, key = cameras[camera]
+            self._devices[camera] = Device(key, suffix)
             if suffix and self._prefix:
                 log.warning(
                     f"Another box on the topic {self._connection.broker.name} has a camera named "
-                    f"{camera or 'as this one'}, so Home Assistant gets a second device"
+                    f"{name or 'as this one'}, so Home Assistant gets a second device"
                 )
         if self._prefix:
             claims.announce(self._prefix)
@@ -151,7 +169,10 @@ class HomeAssistant(Output):
         return f"{self._prefix}/{kind}/{self._node(key)}/{digest(path)}/config"
 
     def _update(self, device: Device, report: Report, observation: Observation) -> None:
-        device.name = device.name or report.camera or shown_name(report.input, device.key)
+        report = replace(report, camera=observation.camera, keys=observation.keys)
+        if report.camera not in ("", device.name):
+            device.shape = None
+        device.name = report.camera or device.name or shown_name(report.input, device.key)
         answers = [x for x in observation.answers if not x.zone.ignore]
         up = {x.sensor: x.up for x in report.health.sensors}
         for sensor in report.sensors:
@@ -164,7 +185,7 @@ class HomeAssistant(Output):
             self._update_zone(device, answer, report.health.stalled)
         # Whether a stream has sound shows only once it is open.
         sensors = [x for x in report.sensors if x in up or x == report.sensors[0]]
-        shape = sensors, [x.zone.watch for x in answers], device.labels
+        shape = sensors, [(x.zone.key, x.zone.watch) for x in answers], device.labels
         if shape != device.shape:
             earlier, device.entities = (
                 device.entities,
@@ -200,8 +221,8 @@ class HomeAssistant(Output):
         ]
 
     def _update_snapshot(self, device: Device, report: Report, zone: str) -> None:
-        jpeg = self._snapshots.pop((report.camera, zone), None)
-        if self._archive and not (jpeg or device.entities):
+        jpeg = self._snapshots.pop((report.key(), zone), None)
+        if self._archive and not (jpeg or device.shape):
             for event in self._archive.events([report.key(zone)], None, 1):
                 still = self._archive.still(event.caption.id)
                 jpeg = still.picture if still else None
@@ -287,6 +308,7 @@ class HomeAssistant(Output):
             states = self._states(descriptions) - self._states(used)
             for topic in [*descriptions.keys() - used.keys(), *states]:
                 self._retain(topic, "")
+                self._labelled.pop(topic.removesuffix("/label"), None)
 
     def _states(self, descriptions: dict[str, Description]) -> set[str]:
         """Return their topics, without those that stand for a whole box."""

@@ -35,6 +35,7 @@ class Mqtt(Output):
                     self._connection.send(topic, _text(observation.names(name) | record))
 
     def review(self, reports: Sequence[Report]) -> None:
+        self._forget_all_but(reports)
         for report in reports:
             for status in (x for x in report.health.sensors if x.sensor != MODEL):
                 self._sensors.add(topic := f"{self._topic(report)}/{status.sensor}")
@@ -49,6 +50,15 @@ class Mqtt(Output):
         for topic in self._sensors:
             self._connection.retain(topic, "down")
         self._connection.close()
+
+    def _forget_all_but(self, reports: Sequence[Report]) -> None:
+        """Clear what is retained of a sensor or a camera's name that a reload has taken away."""
+        kept = {f"{self._topic(x)}/{sensor}" for x in reports for sensor in x.sensors}
+        if gone := self._sensors - kept:
+            self._sensors, cameras = self._sensors - gone, tuple(map(self._topic, reports))
+            self._sent = {x: y for x, y in self._sent.items() if x.startswith(cameras)}
+            for topic in gone:
+                self._connection.retain(topic, "")
 
     def _topic(self, origin: Origin) -> str:
         return f"{self._root}/{slug(origin.camera)}" if origin.camera else self._root

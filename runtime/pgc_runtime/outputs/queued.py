@@ -37,12 +37,14 @@ class Queued:
     """Tells its outputs in order, from a thread of its own, so that no camera waits for them.
 
     While they are behind, observations lose their pictures and sound, then those without events
-    are dropped, and only then any event.
+    are dropped, and only then any event. They hear nothing until the queue `after` has closed.
     """
 
-    def __init__(self, *outputs: Output) -> None:
+    def __init__(self, *outputs: Output, after: "Queued | None" = None) -> None:
         self._outputs, self._calls = outputs, queue.SimpleQueue[Callable[[Output], None]]()
         self._troubles: dict[tuple[str, str], float] = {}  # when each output's was logged
+        if after:
+            self._calls.put(lambda _: after._thread.join(FAREWELL))
         self._thread = threading.Thread(target=self._tell_all, daemon=True)
         self._thread.start()
 

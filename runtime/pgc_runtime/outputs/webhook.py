@@ -24,7 +24,7 @@ class Webhook(Output):
     takes_results = False
 
     def __init__(self, receiver: Receiver, pause: float, certificate: str | None = None) -> None:
-        self._poster, self._pause = Poster(receiver, certificate), pause
+        self._poster, self.pause = Poster(receiver, certificate), pause
         self._resumes: dict[tuple[str, str], float] = {}  # when, by feed and label
         self._waiting: dict[EventKey, tuple[dict[str, Any], bytes | None]] = {}
         self._posted: dict[EventKey, str] = {}  # the id of each open event
@@ -51,7 +51,7 @@ class Webhook(Output):
         self._resumes = {x: when for x, when in self._resumes.items() if when > now}
         for key in list(self._waiting):
             if self._resumes.get(key[:2], now) <= now:
-                self._resumes[key[:2]] = now + self._pause
+                self._resumes[key[:2]] = now + self.pause
                 record, jpeg = self._waiting.pop(key)
                 self._posted[key] = record["event_id"]
                 self._post(record, jpeg)

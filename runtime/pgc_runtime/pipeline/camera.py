@@ -74,9 +74,24 @@ class Pipeline:
         """The least seconds between moments."""
         return self.config.hop or STEP * self.has_subjects
 
+    def can_apply(self, config: CameraConfig, model: Model | None) -> bool:
+        """Tell whether its classifiers can go on under these settings, with that model."""
+
+        def fixed(x: CameraConfig) -> object:
+            listener = x.views and _listener(x)
+            return x.method, x.arrays, x.views, x.reuse, x.whole_picture, x.state, listener
+
+        states = {x.key: x.state for x in self.config.zones.values()}
+        keys = {state: key for key, state in states.items()}
+        return (model, fixed(config)) == (self.classifier.model, fixed(self.config)) and all(
+            (states.get(x.key, x.state), keys.get(x.state, x.key)) == (x.state, x.key)
+            for x in config.zones.values()
+        )
+
     def apply(self, config: CameraConfig) -> Observation:
         """Go on with other zones or rules, and with what has been taught since the last call."""
         time = self.latest.moment.time if self.latest.moment else 0.0
+        self.origin = replace(self.origin, camera=config.name)
         notices = [x for zone in config.all_zones() for x in self._prepare(zone)]
         manifest = self.classifier.bundle.manifest
         usual = config.watch or usual_watch(manifest, self.classifier.examples)
@@ -95,7 +110,9 @@ class Pipeline:
             self._warnings.add(warning)
             log.warning(warning)
         self.origin = replace(self.origin, keys=keys)
-        self.latest = replace(self.latest, answers=answers, is_new=False, keys=keys)
+        self.latest = replace(
+            self.latest, camera=config.name, answers=answers, is_new=False, keys=keys
+        )
         return replace(self.latest, gone=gone, keys={x.zone.name: x.zone.key for x in gone} | keys)
 
     def frames(self, moment: Moment) -> dict[Classifier, Frame]:

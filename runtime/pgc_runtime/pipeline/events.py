@@ -52,11 +52,10 @@ class EventDetector:
         hold: float = USUAL.hold,
         only: Collection[str] = (),
     ) -> None:
-        check_rules(threshold, hysteresis, hold)
+        self.set_rules(threshold, hysteresis, hold)
         wanted = set(map(label_key, only))
         if unknown := wanted and wanted - set(map(label_key, labels)):
             raise InputError(f"there is no label {min(unknown)!r}; pgc inspect lists the labels")
-        self._threshold, self._release, self._hold = threshold, threshold - hysteresis, hold
         self._watched = {x for x in labels if not wanted or label_key(x) in wanted}
         self._open: dict[Key, Event] = {}  # each as it would end now
         self._lasted: dict[Key, float] = {}  # how long each has qualified for a change
@@ -68,6 +67,11 @@ class EventDetector:
     def active(self) -> list[str]:
         """The label of each event that has started."""
         return [label for label, _ in self._open]
+
+    def set_rules(self, threshold: float, hysteresis: float, hold: float) -> None:
+        """An event that has started goes on for as long as it meets the new rules."""
+        check_rules(threshold, hysteresis, hold)
+        self._threshold, self._release, self._hold = threshold, threshold - hysteresis, hold
 
     def watch(self, labels: Collection[str], time: float) -> list[Event]:
         """Go on with these labels alone, as after teaching. The events of the others end."""

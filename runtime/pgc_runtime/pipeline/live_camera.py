@@ -8,13 +8,14 @@ from functools import partial
 
 from pgc_core import InputError
 from pgc_runtime.capture.health import ENDED, MODEL, Health, SensorStatus
-from pgc_runtime.capture.moments import Capture, LiveMoment
+from pgc_runtime.capture.moments import Capture, LiveMoment, usual_audio_hop
 from pgc_runtime.capture.source import FIRST_RETRY, SLOWEST_RETRY, cause_of
 from pgc_runtime.config.schema import CameraConfig
 from pgc_runtime.extras import DeviceError
 from pgc_runtime.inference.classifier import NoViewError, step_all
 from pgc_runtime.pipeline.camera import Pipeline
 from pgc_runtime.pipeline.observation import Observation, Report
+from pgc_runtime.pipeline.owner import Owner
 
 RATE_SPAN = 2.0  # seconds over which the frame rate is counted
 STUCK = 10.0  # seconds in one frame, if frames are not usually slow
@@ -26,7 +27,10 @@ def may_pass(fault: Exception) -> bool:
 
 
 class LiveCamera:
-    """A `Worker` drives it. `emit` gets each observation, and `on_status` each change of health."""
+    """A `Worker` drives it. `emit` gets each observation, and `on_status` each change of health.
+
+    Any other thread that changes it holds its `owner`.
+    """
 
     def __init__(
         self,
@@ -34,12 +38,15 @@ class LiveCamera:
         capture: Capture,
         emit: Callable[[Observation], object],
         on_status: Callable[[SensorStatus], object],
+        capture_settings: object = None,
     ) -> None:
+        self.owner, self.capture_settings, self._is_new = Owner(), capture_settings, True
         self.pipeline, self.capture, self.emit, self._on_status = pipeline, capture, emit, on_status
         self.status: dict[str, SensorStatus] = {}
         self.running = True
         self._changed: float | None = None  # when, until a frame has shown the change
         self.fault: Exception | None = None  # why the last frame failed, or a source has stopped
+        self.checked_fault: Exception | None = None  # the last for which its device was tested
         self._retry, self._pause = -math.inf, FIRST_RETRY  # when, and how long after the next fault
         self._watched, self._frame_seconds, self._has_seen = time.monotonic(), 0.0, False
         self._times: list[float] = []  # of the last results; replaced whole, for other threads
@@ -61,6 +68,9 @@ class LiveCamera:
     def watch(self) -> None:
         """Take note of how the sensors are."""
         self._watched = time.monotonic()
+        if self._is_new:
+            self._is_new = False
+            self.emit(self.pipeline.latest)
         try:
             self.running = self.running and not self.capture.has_ended()
         except InputError as error:
@@ -88,8 +98,26 @@ class LiveCamera:
 
     def apply(self, config: CameraConfig) -> None:
         """Go on with other settings or examples, and show them before a long hop is over."""
+        earlier = self.pipeline.config
+        if any(getattr(config, x) != getattr(earlier, x) for x in ("name", "region", "rotate")):
+            self.cut()
         self.emit(self.pipeline.apply(config))
-        self._changed = time.monotonic()
+        self.tune_capture()
+        self._changed = self._watched = time.monotonic()
+
+    def tune_capture(self) -> None:
+        """Give the sources those settings that they can take while they are open."""
+        config, network = self.pipeline.config, self.pipeline.classifier.network
+        self.capture.audio_hop = config.audio_hop or usual_audio_hop(network)
+        self.capture.sources[0].quarter_turns = config.rotate // 90
+        for packets in filter(None, (x.packets for x in self.capture.sources)):
+            packets.seconds = config.clip_seconds
+
+    def retire(self) -> None:
+        """End its events and take it from the loop for good. Its sources run on."""
+        with self.owner.held():
+            self.owner.is_retired = True
+            self.cut()
 
     def cut(self) -> None:
         had_results, observation = (
@@ -103,7 +131,8 @@ class LiveCamera:
         """Say how things stand at this moment. Safe in another thread."""
         now, times, origin = time.monotonic(), self._times, self.pipeline.origin
         statuses, age, rate = self._statuses(), now - times[-1] if times else None, 0.0
-        is_stalled = self.running and now - self._watched > max(STUCK, 4 * self._frame_seconds)
+        is_in_loop = self.running and not (self.owner.is_held or self.owner.is_retired)
+        is_stalled = is_in_loop and now - self._watched > max(STUCK, 4 * self._frame_seconds)
         if not self.running:
             reason = cause_of(self.fault) if self.fault else ENDED
             statuses = tuple(replace(x, up=False, reason=reason) for x in statuses)

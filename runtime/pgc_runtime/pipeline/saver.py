@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import random
 import threading
 import time
@@ -46,10 +47,14 @@ class Saver:
     ) -> None:
         self.file, self.writing = file, threading.Lock()
         self._calibration, self._about = calibration, about
-        self._interval = interval or usual_interval(peers * calibration.calibrator.nbytes)
+        self._must_replace, self._failure, self._due = bool(file.refusal), "", math.inf
+        self.schedule(interval, peers)
+
+    def schedule(self, interval: float | None, peers: int) -> None:
+        """A save that is due is never put off."""
+        self._interval = interval or usual_interval(peers * self._calibration.calibrator.nbytes)
         # Out of step, so that a site never holds a copy of every state at once.
-        self._due = time.monotonic() + self._interval * random.uniform(1 / peers, 1)
-        self._must_replace, self._failure = bool(file.refusal), ""
+        self._due = min(self._due, time.monotonic() + self._interval * random.uniform(1 / peers, 1))
 
     @property
     def notices(self) -> list[str]:

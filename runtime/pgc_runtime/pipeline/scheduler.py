@@ -1,17 +1,19 @@
 """Run a worker for each device, and tell the outputs of their observations and their health."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Protocol, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgc_core import InputError
+from pgc_core import InputError, PgcError
 from pgc_runtime.capture.health import ENDED, duration
 from pgc_runtime.capture.source import cause_of
 from pgc_runtime.extras import DeviceError, ServerLostError
@@ -40,31 +42,36 @@ class Listener(Protocol):
 class Scheduler:
     """A camera that fails is reported and retried beside the others.
 
-    While `is_expecting`, the run goes on even with no camera that works, as more are to come.
+    While `is_expecting`, the run goes on even with no camera that works, as more are to come. One
+    that `outlives_failures` goes on with cameras that have all failed, as a reload may mend them.
     """
 
     def __init__(self, outputs: Sequence[Listener] = ()) -> None:
-        self.cameras: Sequence[LiveCamera] = ()  # replaced whole, for other threads
-        self.outputs, self.is_expecting = list(outputs), False
+        self.cameras: Sequence[LiveCamera] = ()  # these two are replaced whole, for other threads
+        self.outputs = list(outputs)
+        self.is_expecting = self.outlives_failures = self.is_stopped = False
         self.failures: list[Exception] = []  # of cameras that never came
-        self._workers = defaultdict[str, Worker](Worker)  # by device, as their threads are
-        self._threads = dict[str, ThreadPoolExecutor]()
-        self._is_stopped = False
+        self._workers = defaultdict[str, Worker](Worker)  # by device
+        self._news: dict[str, threading.Event] = {}  # of each camera's worker, by the camera's key
+        self._helper = ThreadPoolExecutor(1, "pgc-task")
         self._crash: Exception | None = None
-        self._stalled: set[LiveCamera] = set()
-        self._ended: set[LiveCamera] = set()
-        self._checked: dict[LiveCamera, Exception] = {}  # the last fault that was looked into
-        self._strikes: dict[Model, int] = {}
+        self._stalled, self._ended = WeakSet[LiveCamera](), WeakSet[LiveCamera]()
+        self._strikes = WeakKeyDictionary[Model, int]()
 
     def add(self, camera: LiveCamera) -> None:
-        """Start its sensors. Safe in one other thread."""
-        self._threads.setdefault(device := camera.pipeline.classifier.device, ThreadPoolExecutor(1))
-        camera.capture.start(self._workers[device].news.set)
-        self.cameras = (*self.cameras, camera)
+        """Start its sensors, unless it takes those over from the camera of its key."""
+        key, cameras = _key(camera), {_key(x): x for x in self.cameras}
+        self._news[key] = self._workers[_device(camera)].news
+        if key not in cameras or cameras[key].capture is not camera.capture:
+            camera.capture.start(lambda: self._announce(key))
+        self.cameras = tuple((cameras | {key: camera}).values())
+
+    def keep_only(self, cameras: Collection[LiveCamera]) -> None:
+        self.cameras, self._news = tuple(cameras), {x: self._news[x] for x in map(_key, cameras)}
 
     def submit(self, camera: LiveCamera, task: Callable[[], Outcome]) -> "Future[Outcome]":
-        """Run a task between two frames, on the thread that owns the camera."""
-        return self._threads[camera.pipeline.classifier.device].submit(task)
+        """Run a task between two of a camera's frames, while the others run on."""
+        return self._helper.submit(camera.owner.held()(task))
 
     def emit(self, observation: Observation) -> None:
         for output in self.outputs:
@@ -72,48 +79,51 @@ class Scheduler:
 
     def run(self) -> None:
         """Return after `stop`, or when all were recordings and have ended. Raise if all fail."""
-        admitted = 0
+        threads: dict[str, threading.Thread] = {}
         # Each step sets this limit and restores the one before, which threads would get wrong.
         with threadpool_limits(1, "blas"):
             try:
-                while not self._is_stopped and self._has_hope():
-                    for camera in self.cameras[admitted:]:
-                        self.submit(camera, partial(self._admit, camera))
-                        admitted += 1
+                while not self.is_stopped and self._has_hope():
+                    for device in set(map(_device, self.cameras)) - threads.keys():
+                        threads[device] = threading.Thread(target=self._work, args=[device])
+                        threads[device].start()
                     time.sleep(HEALTH_INTERVAL)
                     self._review()
             finally:
                 self.stop()
-                wait([self.submit(camera, camera.cut) for camera in self.cameras])
+                for thread in threads.values():
+                    thread.join()
+                for camera in self.cameras:
+                    with suppress(PgcError), camera.owner.held():
+                        camera.cut()
         if self._crash:
             raise self._crash
 
     def stop(self) -> None:
         """Safe in a signal handler or another thread."""
-        self._is_stopped = True
+        self.is_stopped = True
 
-    def _admit(self, camera: LiveCamera) -> None:
-        worker = self._workers[device := camera.pipeline.classifier.device]
-        worker.cameras.append(camera)
-        camera.emit(camera.pipeline.latest)
-        if len(worker.cameras) == 1:
-            self._threads[device].submit(self._turn, device)
+    def _announce(self, key: str) -> None:
+        if news := self._news.get(key):
+            news.set()
 
-    def _turn(self, device: str) -> None:
-        """Each turn queues the next, behind the tasks that have come meanwhile."""
+    def _work(self, device: str) -> None:
+        worker, known = self._workers[device], None
         try:
-            if not self._is_stopped:
-                self._workers[device].turn()
-                self._check_device(self._workers[device].cameras)
-                self._threads[device].submit(self._turn, device)
+            while not self.is_stopped:
+                if known is not self.cameras:
+                    known = self.cameras
+                    worker.serve([x for x in known if _device(x) == device])
+                worker.turn()
+                self._check_device(worker.cameras)
         except Exception as error:
-            self._crash, self._is_stopped = error, True
+            self._crash, self.is_stopped = error, True
 
     def _check_device(self, cameras: Sequence[LiveCamera]) -> None:
         """End the run if a model fails on a blank frame too, as after an error that CUDA keeps."""
         for camera in cameras:
-            if (fault := camera.fault) and fault is not self._checked.get(camera):
-                self._checked[camera], model = fault, camera.pipeline.classifier.model
+            if (fault := camera.fault) and fault is not camera.checked_fault:
+                camera.checked_fault, model = fault, camera.pipeline.classifier.model
                 if isinstance(fault, InputError | ServerLostError):
                     continue
                 self._strikes[model] = 0 if _works(model) else self._strikes.get(model, 0) + 1
@@ -130,9 +140,11 @@ class Scheduler:
                 failures.append(fault)
             elif running:
                 return True
-        if failures and not is_expecting:
+        if is_expecting or self.is_expecting or (failures and self.outlives_failures):
+            return True
+        if failures:
             raise failures[0]
-        return is_expecting
+        return False
 
     def _review(self) -> None:
         reports = {camera: camera.report() for camera in self.cameras}
@@ -145,9 +157,17 @@ class Scheduler:
                 log.warning(report.about(f"The loop is stuck, with no result for {waited}"))
             elif camera in self._stalled and not report.health.stalled:
                 log.warning(report.about("The loop is running again"))
-        self._stalled = {camera for camera, report in reports.items() if report.health.stalled}
+        self._stalled = WeakSet(x for x, report in reports.items() if report.health.stalled)
         for output in self.outputs:
             output.review(list(reports.values()))
+
+
+def _key(camera: LiveCamera) -> str:
+    return camera.pipeline.config.key
+
+
+def _device(camera: LiveCamera) -> str:
+    return camera.pipeline.classifier.device
 
 
 def _works(model: Model) -> bool:

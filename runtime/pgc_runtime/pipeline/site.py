@@ -1,270 +1,324 @@
 """Open a site's cameras, change them while they run, and close them with their states saved."""
 
 import copy
+import gc
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent import futures
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
 
-from pgc_core import Calibrator, InputError, PgcError
+from pgc_core import PgcError
 from pgc_runtime.capture.health import SensorStatus
 from pgc_runtime.capture.moments import Capture
-from pgc_runtime.capture.sensors import open_sources
 from pgc_runtime.capture.source import cause_of
 from pgc_runtime.config.choices import Choices, read_choices, write_choices
 from pgc_runtime.config.keys import blamed_on
-from pgc_runtime.config.recognition import recognised
-from pgc_runtime.config.schema import CameraConfig, SiteConfig, ZoneConfig
+from pgc_runtime.config.schema import CameraConfig, SiteConfig
 from pgc_runtime.config.storage import Storage
 from pgc_runtime.extras import ServerLostError
 from pgc_runtime.inference.calibration import Calibration
-from pgc_runtime.inference.model import Model
 from pgc_runtime.pipeline.camera import Pipeline
 from pgc_runtime.pipeline.labels import unknown_labels
 from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.models import Models
 from pgc_runtime.pipeline.moves import settle
-from pgc_runtime.pipeline.observation import Observation, Origin
+from pgc_runtime.pipeline.observation import Observation
+from pgc_runtime.pipeline.plan import Plan
 from pgc_runtime.pipeline.saver import frozen
 from pgc_runtime.pipeline.scheduler import Outcome, Scheduler
+from pgc_runtime.pipeline.sharing import borrow
 from pgc_runtime.pipeline.state_files import StateFiles
-from pgc_runtime.pipeline.unused import Unused, find_unused, stored_examples
+from pgc_runtime.pipeline.unused import Unused
 
 log = logging.getLogger(__name__)
 
-RETRY = 2.0  # seconds between tries of a server that was away at the start
-PATIENCE = 30.0  # seconds for the loop to reach a change
+RETRY = 2.0  # seconds between tries of a server that is away
 
 
 class Site:
-    """A mistake in any camera is refused on entering. A server that is away is waited for.
+    """Entering it applies its first settings. A server that is away is waited for.
 
-    Any thread but a camera's own may change it, and one does at a time.
+    Any thread but the loop's may change it. One does at a time, and holds `changing`.
     """
 
     def __init__(self, config: SiteConfig, scheduler: Scheduler) -> None:
         self.config, self.scheduler = config, scheduler
         self.cameras: dict[str, LiveCamera] = {}  # by key
         self.waiting: dict[str, str] = {}  # why each camera has not opened, by its name
-        self._changing, self._is_closed = threading.RLock(), threading.Event()
+        self.revision, self.refusal = 0, ""  # the reloads that were applied; why the last was not
+        self.changing, self._is_closed = threading.RLock(), threading.Event()
+        self._loading = threading.Lock()  # taken first, and for as long as models load
+        self._late: list[CameraConfig] = []
         self._missing_labels: Sequence[str] = ()
+        self._unused_keys: set[str] = set()  # that have been logged
 
     def __enter__(self) -> "Site":
-        self._models = Models(self.config.cameras, self.config.threads)
+        models = Models(self.config.cameras, self.config.threads)
         self.storage = Storage(self.config.storage, self.config.identity)
         self.files = StateFiles(self.config, self.storage)
         try:
             self._stored = read_choices(self.config.storage)
-            self.choices = copy.deepcopy(self._stored)
-            self.config = recognised(self.config, self.choices)
-            self._check_labels()
-            late = [camera for camera in self.config.cameras if not self._try(camera)]
-            self._settle(*self.cameras.values())
-            for unused in (x for x in self.unused() if not x.is_deliberate):
-                log.warning(f"{unused}. The page can take it up again, or delete it")
+            self._plan = Plan(self.config, self._stored, models)
+            self._run(self._plan, self._load(self._plan))
         except BaseException as error:
             self.__exit__(type(error))
             raise
-        self.scheduler.is_expecting = bool(late)
-        threading.Thread(target=self._await, args=[late], daemon=True).start()
+        threading.Thread(target=self._await_servers, daemon=True).start()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         """A run that fails before it is under way leaves the state as it found it."""
         self._is_closed.set()
-        with self._changing, ExitStack() as closing:
+        with self.changing, ExitStack() as closing:
             closing.callback(self.storage.close)
-            worthy: set[Calibration] = set()
             for camera in self.cameras.values():
-                if camera.is_under_way or (camera.has_answered and not failure):
-                    worthy.update(x.classifier.calibration for x in camera.pipeline.zones.values())
-                for source in camera.capture.sources:
-                    source.begin_stopping()
-                    closing.callback(source.stop)
-            closing.callback(self.files.close, worthy)
+                _stop(camera.capture, closing)
+            closing.callback(self.files.close, self._worth_saving(has_failed=bool(failure)))
+
+    @property
+    def choices(self) -> Choices:
+        return self._plan.choices
 
     @property
     def notices(self) -> list[str]:
         """Say what does not work as the user meant it to."""
         of_states = (x for saver in self.files.savers.values() for x in saver.notices)
         of_zones = (x for camera in self.cameras.values() for x in camera.pipeline.notices)
-        return [*of_states, *of_zones, *self._missing_labels]
+        return [*filter(None, [self.refusal]), *of_states, *of_zones, *self._missing_labels]
 
     def unused(self) -> list[Unused]:
-        choices = self.choices
-        cameras = [self._chosen(x, choices) for x in self.config.cameras]
-        return find_unused(self.config, cameras, choices)
+        return self._plan.unused()
+
+    def apply(self, written: SiteConfig) -> None:
+        """Go on with these settings and the bundles as they are on the disk, or else raise.
+
+        The cameras run on while models load, and only those that have to change are touched.
+        """
+        with self._loading:
+            models = Models(written.cameras, written.threads, earlier=self._plan.models)
+            away = self._load(Plan(written, self.choices, models))
+            with self.changing:
+                if self.scheduler.is_stopped or self._is_closed.is_set():
+                    raise PgcError("pgc is stopping")
+                earlier, plan = self._plan, Plan(written, self.choices, models)  # as chosen by now
+                plan.rehearse(self.storage, self.files.paths)
+                reasons, self.scheduler.outlives_failures = self.waiting, True
+                try:
+                    self._run(plan, away)
+                except Exception:
+                    if self._plan is plan:
+                        self._run(earlier, reasons)
+                    raise
+                self.revision += 1
+            if models.has_replaced(earlier.models):
+                del earlier
+                gc.collect()  # as a pipeline has cycles, and a model is too large to wait
 
     def change(self, camera: LiveCamera, task: Callable[[], Outcome]) -> Outcome:
         """Run a task between two of a camera's frames, and then apply what has been chosen."""
-        [written] = (x for x in self.config.cameras if x.key == camera.pipeline.config.key)
-
-        def run() -> Outcome:
-            outcome = task()
-            camera.apply(self._chosen(written, self.choices))
-            return outcome
-
-        with self._changing:
-            future = self.scheduler.submit(camera, run)
-            if not futures.wait([future], PATIENCE).done and future.cancel():
-                raise PgcError("the loop does not answer; try again once it runs")
-            outcome = future.result()
+        with self.changing:
+            outcome = self._change(camera, task)
             self._review_labels()
             return outcome
 
     @contextmanager
     def choosing(self, *cameras: LiveCamera) -> Iterator[Choices]:
         """Yield a copy to change, which holds only if it is stored and applied."""
-        with self._changing:
+        with self.changing:
             yield (draft := copy.deepcopy(self.choices))
             self.choose(draft, *cameras)
 
     def choose(self, choices: Choices, *cameras: LiveCamera) -> None:
-        with self._changing:
+        with self.changing:
             before = self.choices
             self._store(choices)
-            self.choices = choices
+            self._plan.choices = choices
             try:
-                for camera in cameras if choices != before else ():
-                    self.change(camera, lambda: None)
+                self._bring_up_to_date(cameras)
             except BaseException:
-                self.choices = before
+                self._plan.choices = before
                 self._store(before)
                 raise
             finally:
                 self._close_unused_states()
+            self._review_labels()
 
     def change_examples(
         self, camera: LiveCamera, calibration: Calibration, edit: Callable[[Calibration], object]
     ) -> None:
-        """The change is on the disk when this returns, or else undone."""
+        """`edit` gets a copy, so no camera waits for it. That is saved before it takes effect."""
+        with self.changing:
+            self._refit(camera, calibration, edit, saves=True)
+            for each in self.cameras.values() if calibration in self.files.shared.values() else ():
+                for zone in each.pipeline.config.all_zones():
+                    own = each.pipeline.classifiers.get(zone.key)
+                    if own and self.files.shared_with(zone) is calibration:
+                        lend = partial(borrow, lender=calibration.calibrator)
+                        with suppress(PgcError):  # one that is stuck catches up at its next change
+                            self._refit(each, own.calibration, lend, saves=False)
+            self._review_labels()
 
-        def apply() -> tuple[Calibrator[Any], Calibrator[Any]]:
-            before = frozen(calibration.calibrator)
-            edit(calibration)
-            return before, frozen(calibration.calibrator)
-
-        with self._changing, (saver := self.files.savers[calibration]).writing:
-            if calibration in self.files.shared.values():
-                draft = copy.copy(calibration)
+    def _refit(
+        self,
+        camera: LiveCamera,
+        calibration: Calibration,
+        edit: Callable[[Calibration], object],
+        saves: bool,
+    ) -> None:
+        """What the camera learns from its frames meanwhile is dropped."""
+        saver, draft = self.files.savers.get(calibration), copy.copy(calibration)
+        with saver.writing if saver else ExitStack():
+            with camera.owner.held():
                 draft.calibrator = frozen(calibration.calibrator)
-                self.change(camera, partial(edit, draft))
+            edit(draft)
+            if saves and saver:
                 saver.file.save(draft.calibrator)
+            if calibration in self.files.shared.values():  # which no camera steps
                 calibration.calibrator = draft.calibrator
-                for each in (x for x in self.cameras.values() if calibration in self._held_by(x)):
-                    with suppress(PgcError):  # one that is stuck catches up at its next change
-                        self.change(each, lambda: None)
-                return
-            before, after = self.change(camera, apply)
+            else:
+                self._change(camera, partial(setattr, calibration, "calibrator", draft.calibrator))
+
+    def _change(self, camera: LiveCamera, task: Callable[[], Outcome]) -> Outcome:
+        with camera.owner.held():
+            if camera.owner.is_retired:
+                raise PgcError("that camera's settings have just changed; try again")
+            outcome = task()
+            camera.apply(self._plan.chosen(camera.pipeline.config.key))
+            return outcome
+
+    def _bring_up_to_date(self, cameras: Iterable[LiveCamera]) -> None:
+        for camera in cameras:
+            if self._plan.chosen((config := camera.pipeline.config).key) != config:
+                with blamed_on(config.place):
+                    self._change(camera, lambda: None)
+
+    def _load(self, plan: Plan) -> dict[str, str]:
+        """Load the models, and return why each camera's server is away, by the camera's name."""
+        plan.check_labels()
+        away = {}
+        for camera in plan.config.cameras:
             try:
-                saver.file.save(after)
-            except (OSError, PgcError):
-                self.change(camera, partial(setattr, calibration, "calibrator", before))
-                raise
+                with blamed_on(camera.place):
+                    plan.models.of(camera)
+            except ServerLostError as error:
+                away[camera.name] = str(error)
+        return away
 
-    def _held_by(self, camera: LiveCamera) -> list[Calibration | None]:
-        shared = map(self.files.shared_with, camera.pipeline.config.all_zones())
-        return [*(x.calibration for x in camera.pipeline.classifiers.values()), *shared]
+    def _keeps_capture(self, plan: Plan, key: str) -> bool:
+        """A camera that has stopped for a fault gets another chance."""
+        camera = self.cameras.get(key)
+        if not camera or camera.owner.is_retired or (camera.fault and not camera.running):
+            return False
+        return camera.capture_settings == plan.capture_settings(key)
 
-    def _close_unused_states(self) -> None:
-        self.files.keep_only({x for y in self.cameras.values() for x in self._held_by(y)})
+    def _keeps_pipeline(self, plan: Plan, key: str) -> bool:
+        return (
+            key in plan.cameras
+            and self._keeps_capture(plan, key)
+            and self.cameras[key].pipeline.can_apply(
+                plan.chosen(key), plan.models.loaded(plan.cameras[key])
+            )
+        )
+
+    def _run(self, plan: Plan, away: dict[str, str]) -> None:
+        """Make the cameras those of a plan: at the start, at a reload, and when a server comes."""
+        kept = {x: y for x, y in self.cameras.items() if self._keeps_pipeline(plan, x)}
+        captures = {
+            key: self.cameras[key].capture if self._keeps_capture(plan, key) else plan.capture(key)
+            for key, config in plan.cameras.items()
+            if key not in kept and plan.models.loaded(config)
+        }
+        leaving = {key: x for key, x in self.cameras.items() if key not in kept}
+        with ExitStack() as closing:
+            self._plan, self.config, self.scheduler.is_expecting = plan, plan.config, True
+            worthy = self._worth_saving()
+            for key, camera in leaving.items():
+                camera.retire()
+                if camera.capture is not captures.get(key):
+                    _stop(camera.capture, closing)
+            self.files.follow(plan.config)
+            self._close_unused_states(worthy)
+            self._bring_up_to_date(kept.values())
+            self._close_unused_states(worthy)
+            for key, capture in captures.items():
+                self._open(key, capture)
+            self._late = [x for x in plan.config.cameras if x.key not in {*kept, *captures}]
+            self.cameras = {x: self.cameras[x] for x in plan.cameras if x in kept or x in captures}
+            self.scheduler.keep_only(self.cameras.values())
+            for config in (x for x in self._late if x.name not in self.waiting):
+                log.warning(f"{away[config.name]} (retrying)")
+            self.waiting = {x.name: away[x.name] for x in self._late}
+            self.scheduler.is_expecting = bool(self._late)
+            self._settle()
+
+    def _open(self, key: str, capture: Capture) -> None:
+        config, earlier = self._plan.chosen(key), self.cameras.get(key)
+        try:
+            with blamed_on(config.place):
+                model, files = self._plan.models.of(config), self.files
+                pipeline = Pipeline(
+                    config,
+                    capture.name,
+                    lambda zone: files.open_classifier(model, self._plan.cameras[key], zone),
+                    lambda zone: files.open_shared(model, self._plan.cameras[key], zone),
+                )
+        except BaseException:
+            self._close_unused_states()
+            raise
+        settings = self._plan.capture_settings(key)
+        camera = LiveCamera(pipeline, capture, self._deliver, partial(_log, pipeline), settings)
+        if earlier and earlier.capture is capture:
+            camera.status = earlier.status
+            camera.tune_capture()
+        self.cameras = self.cameras | {key: camera}
+        self.scheduler.add(camera)
+
+    def _settle(self) -> None:
+        try:
+            if self.config.storage:
+                settle(self, *self.cameras.values())
+        except OSError as error:
+            log.warning(f"The names and places of the cameras were not saved ({error}); running on")
+        self._review_labels()
+        unused = [x for x in self.unused() if not x.is_deliberate]
+        for each in (x for x in unused if x.key not in self._unused_keys):
+            log.warning(f"{each}. The page can take it up again, or delete it")
+        self._unused_keys = {x.key for x in unused}
+
+    def _worth_saving(self, has_failed: bool = False) -> set[Calibration]:
+        return {
+            zone.classifier.calibration
+            for camera in self.cameras.values()
+            if camera.is_under_way or (camera.has_answered and not has_failed)
+            for zone in camera.pipeline.zones.values()
+        }
+
+    def _close_unused_states(self, worthy: set[Calibration] | None = None) -> None:
+        in_use: set[Calibration | None] = set()
+        for pipeline in (x.pipeline for x in self.cameras.values() if not x.owner.is_retired):
+            in_use.update(x.calibration for x in pipeline.classifiers.values())
+            in_use.update(map(self.files.shared_with, pipeline.config.all_zones()))
+        self.files.keep_only(in_use, worthy or ())
 
     def _store(self, choices: Choices) -> None:
         if self.config.storage and choices != self._stored:
             write_choices(self.config.storage, choices)
             self._stored = choices
 
-    def _chosen(self, written: CameraConfig, choices: Choices) -> CameraConfig:
-        if not (storage := self.config.storage):
-            return written
-        has_picture = bool(written.source) and self._models.bundle(written).manifest.network.sees
-        return choices.laid_over(written, storage, has_picture)
-
-    def _check_labels(self) -> None:
-        """Refuse a label that no bundle or state has. That takes no model, and so no server."""
-        unused = [path for x in self.unused() for path in x.states]
-
-        def labels_of(camera: CameraConfig, zone: ZoneConfig) -> list[str]:
-            labels = [*self._models.bundle(camera).manifest.labels, *self.choices.retired]
-            if not (named := [*zone.only, *zone.among]) or set(named) <= set(labels):
-                return labels
-            for path in (zone.state, camera.state, self.config.shared_state(zone), *unused):
-                examples = stored_examples(path)  # of which a damaged state may have had any
-                labels += named if examples is None else [x.label for x in examples]
-            return [*labels, *zone.among] if self.config.preview and self.config.storage else labels
-
-        cameras = [self._chosen(x, self.choices) for x in self.config.cameras]
-        known = [(x, labels_of(y, x)) for y in cameras for x in y.all_zones()]
-        written = [(zone, labels) for zone, labels in known if zone.among_from]
-        for mistake in (*unknown_labels(known, "only"), *unknown_labels(written, "among")):
-            raise InputError(mistake)
-
     def _review_labels(self) -> None:
         """Report the labels that are missing for now, as after a state was refused."""
         if len(self.cameras) < len(self.config.cameras):
             return
         zones = [x for camera in self.cameras.values() for x in camera.pipeline.zones.values()]
-        subjects = [(x.config, x.classifier.subject_labels) for x in zones if x.finds_subjects]
+        limited = (x for x in zones if x.finds_subjects and x.config.among)
         missing = [
             *unknown_labels(((x.config, x.answer.labels) for x in zones), "only"),
-            *unknown_labels(subjects, "among"),
+            *unknown_labels(((x.config, x.classifier.subject_labels) for x in limited), "among"),
         ]
         for notice in (x for x in missing if x not in self._missing_labels):
             log.warning(notice)
         self._missing_labels = missing
-
-    def _settle(self, *cameras: LiveCamera) -> None:
-        try:
-            if self.config.storage:
-                settle(self, *cameras)
-        except OSError as error:
-            log.warning(f"The names and places of the cameras were not saved ({error}); running on")
-        self._review_labels()
-
-    def _try(self, config: CameraConfig) -> bool:
-        try:
-            with blamed_on(config.place):
-                model = self._models.of(config)
-                with self._changing:
-                    try:
-                        if not self._is_closed.is_set():
-                            self._open(config, model)
-                    finally:
-                        self._close_unused_states()
-        except ServerLostError as error:
-            self._wait(config, str(error))
-            return False
-        self.waiting = {name: why for name, why in self.waiting.items() if name != config.name}
-        return True
-
-    def _wait(self, config: CameraConfig, reason: str) -> None:
-        if config.name not in self.waiting:
-            log.warning(f"{reason} (retrying)")
-        self.waiting = self.waiting | {config.name: reason}
-
-    def _open(self, config: CameraConfig, model: Model) -> None:
-        sources = open_sources(
-            model.network,
-            config.source,
-            config.microphone,
-            config.resolution,
-            config.rotate,
-            config.certificate,
-            config.clip_seconds if self.config.preview and self.config.history_mb else 0.0,
-            config.decoder,
-        )
-        for source in sources:
-            source.peers = len(self.config.cameras)
-        capture = Capture(sources, model.network, config.audio_hop)
-        opener = partial(self.files.open_classifier, model, config)
-        lender = partial(self.files.open_shared, model, config)
-        pipeline = Pipeline(self._chosen(config, self.choices), capture.name, opener, lender)
-        camera = LiveCamera(pipeline, capture, self._deliver, partial(_log, pipeline.origin))
-        self.cameras = self.cameras | {config.key: camera}
-        self.scheduler.add(camera)
 
     def _deliver(self, observation: Observation) -> None:
         self.scheduler.emit(observation)
@@ -274,24 +328,42 @@ class Site:
                 if saver := self.files.savers.get(zone.classifier.calibration):
                     saver.save_if_due(camera.is_under_way)
 
-    def _await(self, late: list[CameraConfig]) -> None:
-        while late and not self._is_closed.wait(RETRY):
-            late = [config for config in late if self._is_still_late(config)]
-        self.scheduler.is_expecting = False
+    def _await_servers(self) -> None:
+        while not self._is_closed.wait(RETRY):
+            with self._loading:
+                if self._late:
+                    self._late = list(filter(self._is_still_late, self._late))
+                    self.scheduler.is_expecting = bool(self._late)
 
     def _is_still_late(self, config: CameraConfig) -> bool:
+        is_late = True
         try:
-            if self._try(config) and config.key in self.cameras:
-                self._settle(self.cameras[config.key])
-        except (PgcError, OSError) as error:
-            log.error(str(error))
-            self.waiting = self.waiting | {config.name: str(error)}
-            self.scheduler.failures.append(error)
+            with blamed_on(config.place):
+                self._plan.models.of(config)
+            with self.changing:
+                if not self._is_closed.is_set():
+                    self._open(config.key, self._plan.capture(config.key))
+                    self.waiting = {x: y for x, y in self.waiting.items() if x != config.name}
+                    self._settle()
             return False
+        except ServerLostError as error:
+            reason = str(error)
+        except (PgcError, OSError) as error:
+            log.error(reason := str(error))
+            self.scheduler.failures.append(error)
+            is_late = False
         except Exception as error:  # a server that is starting up may answer anything
-            self._wait(config, f"{config.place or 'The model'}: {cause_of(error)}")
-        return config.key not in self.cameras
+            reason = f"{config.place or 'The model'}: {cause_of(error)}"
+        self.waiting = self.waiting | {config.name: reason}
+        return is_late and config.key not in self.cameras
 
 
-def _log(origin: Origin, status: SensorStatus) -> None:
-    log.log(logging.INFO if status.up else logging.WARNING, origin.about(str(status)))
+def _stop(capture: Capture, closing: ExitStack) -> None:
+    """All sources stop at once, and `closing` waits for them."""
+    for source in capture.sources:
+        source.begin_stopping()
+        closing.callback(source.stop)
+
+
+def _log(pipeline: Pipeline, status: SensorStatus) -> None:
+    log.log(logging.INFO if status.up else logging.WARNING, pipeline.origin.about(str(status)))

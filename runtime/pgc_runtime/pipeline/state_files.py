@@ -1,8 +1,8 @@
 """The state files that a site has open: one for each calibrator, and those of shared examples."""
 
 import logging
-from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,15 +25,24 @@ class StateFiles:
     """One thread at a time opens or closes them. Any may read `savers` and `shared`."""
 
     def __init__(self, site: SiteConfig, storage: Storage) -> None:
-        self._site, self._storage = site, storage
+        self._storage, self._schedule = storage, (site.save_every, 0)
+        self.paths: set[Path] = set()  # of the open files
         self.savers: dict[Calibration, Saver] = {}
         self.shared: dict[Path, Calibration] = {}  # never stepped, and changed only by replacing
+        self.follow(site)
+
+    def follow(self, site: SiteConfig) -> None:
+        self._site, self._names = site, {x.key: x.name for x in site.cameras}
+        schedule = site.save_every, sum(len(x.all_zones()) for x in site.cameras)
+        for saver in self.savers.values() if schedule != self._schedule else ():
+            saver.schedule(schedule[0], max(schedule[1], len(self.savers)))
+        self._schedule = schedule
 
     def open_classifier(self, model: Model, camera: CameraConfig, zone: ZoneConfig) -> Classifier:
         file = self._file(zone.state) if zone.state else None
         classifier = open_classifier(model, camera, zone, file)
         if file:
-            self._add(classifier.calibration, file, Origin(camera.name, ""), zone.name)
+            self._add(classifier.calibration, file, partial(self._about, camera.key, zone.name))
         return classifier
 
     def shared_with(self, zone: ZoneConfig) -> Calibration | None:
@@ -48,16 +57,20 @@ class StateFiles:
         if path and path not in self.shared and (zone.group or path.exists()):
             file = self._file(path)
             calibration = Calibration(model.bundle, camera.method, "numpy", file, {})
-            self._add(calibration, file, Origin(zone.group, ""))
+            self._add(calibration, file, Origin(zone.group, "").about)
             self.shared = self.shared | {path: calibration}
         shared = self.shared_with(zone)
         return shared.calibrator if shared else None
 
-    def keep_only(self, in_use: Collection[Calibration | None]) -> None:
-        """Close the others. Their examples are on the disk already."""
+    def keep_only(
+        self, in_use: Collection[Calibration | None], worthy: Collection[Calibration] = ()
+    ) -> None:
+        """Close the others, and save the `worthy`. All examples are on the disk already."""
         for calibration in [x for x in self.savers if x not in in_use]:
-            with suppress(OSError, PgcError):
-                self._close(calibration, save=False)
+            try:
+                self._close(calibration, save=calibration in worthy)
+            except (OSError, PgcError) as error:
+                log.warning(f"A state was not saved ({error}); running on")
 
     def close(self, worthy: Collection[Calibration]) -> None:
         """Save some, and close all even if a save fails."""
@@ -69,16 +82,20 @@ class StateFiles:
         saver = self.savers[calibration]
         self.savers = {x: y for x, y in self.savers.items() if x is not calibration}
         self.shared = {x: y for x, y in self.shared.items() if y is not calibration}
+        self.paths.discard(saver.file.path)
         with saver.writing:
             calibration.close() if save else calibration.abandon()
 
     def _file(self, path: Path) -> StateFile:
-        if path.resolve() in (x.file.path for x in self.savers.values()):
+        if path.resolve() in self.paths:
             raise InputError(f"{path} is another camera's or zone's too; give each its own file")
         return StateFile(path, self_healing=True, storage=self._storage)
 
-    def _add(self, calibration: Calibration, file: StateFile, of: Origin, zone: str = "") -> None:
-        peers = max(len(self.savers) + 1, sum(len(x.all_zones()) for x in self._site.cameras))
-        about = partial(of.about, zone=zone)
-        saver = Saver(calibration, file, about, self._site.save_every, peers)
+    def _add(self, calibration: Calibration, file: StateFile, about: Callable[[str], str]) -> None:
+        interval, peers = self._schedule
+        saver = Saver(calibration, file, about, interval, max(len(self.savers) + 1, peers))
         self.savers = self.savers | {calibration: saver}
+        self.paths.add(file.path)
+
+    def _about(self, camera_key: str, zone: str, text: str) -> str:
+        return Origin(self._names.get(camera_key, ""), "").about(text, zone)

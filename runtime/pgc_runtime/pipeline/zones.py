@@ -22,7 +22,7 @@ class Zone:
 
     def __init__(self, config: ZoneConfig, classifier: Classifier) -> None:
         self.config, self.classifier = config, classifier
-        self._detector = EventDetector([], config.threshold, config.hysteresis, config.hold)
+        self._detector = EventDetector([])
         self._region = classifier.region if config.name == WHOLE else Region(*config.region or ())
         self.answer = Answer(config, (), (), (), classifier.calibrator.signature)
         self.untaught: Sequence[str] = ()  # the labels of `among` that its classifier lacks
@@ -50,16 +50,17 @@ class Zone:
 
     def can_become(self, config: ZoneConfig) -> bool:
         """Tell whether its events can go on under these settings."""
-        fields = ("key", "watch", "ignore", "threshold", "hysteresis", "hold")
+        fields = ("key", "watch", "ignore")
         return all(getattr(config, x) == getattr(self.config, x) for x in fields)
 
     def apply(self, config: ZoneConfig, time: float) -> Answer:
-        """Take up a new region or choice of labels, and any label that has been taught."""
+        """Take up a new region, rules or choice of labels, and any label that has been taught."""
         classifier, only = self.classifier, set(map(label_key, config.only))
         if config.region != self.config.region:
             self._region = Region(*config.region or ())
             self.answer = replace(self.answer, result=None)  # which is of the earlier region
         self.config = config
+        self._detector.set_rules(config.threshold, config.hysteresis, config.hold)
         self._aim()
         known = classifier.calibrator.labels if self.is_scene else classifier.subject_labels
         labels = () if config.ignore else _spelled(config.among, known) or known

@@ -198,7 +198,7 @@ class Corrections:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, self.site.changing:
             if self._is_closed:
                 raise InputError("pgc is stopping; try again once it is back")
             if not self.site.config.storage:
