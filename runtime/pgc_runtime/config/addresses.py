@@ -88,7 +88,7 @@ class Broker:
             parts.hostname.encode("idna")
         except (ValueError, KeyError):
             raise InputError(
-                "the broker must be mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC], with no "
-                "wildcard in the topic"
+                "the broker must be mqtt[s]://HOST[:PORT][/TOPIC], with any login before the host "
+                "and no wildcard in the topic"
             ) from None  # urlsplit's message may quote the password
         return cls(url, concealed(tidy(address)), parts.hostname, port, topic)
