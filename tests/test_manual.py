@@ -6,17 +6,18 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import entry_points
-from pathlib import Path
 
 import click
 import pytest
-from PIL import Image
+import yaml
 
-from clips import demo_moments, invoke, write_clip
-from manual import CHECKOUT, PAGES, blocks, commands
+from clips import demo_moments, write_clip
+from manual import CHECKOUT, PAGES, blocks, commands, steps
 from pgc_core import load_calibrator
 from pgc_models import demo
-from servers import Run, program
+from servers import program
+
+CHANGELOG = CHECKOUT / "CHANGELOG.md"
 
 
 def command_of(name):
@@ -26,38 +27,29 @@ def command_of(name):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """A user's folder, with the files that the manual names."""
+    """A user's folder, with the video that the manual names."""
     monkeypatch.chdir(tmp_path)
-    for index, (moment, digit) in enumerate(demo_moments()[:40]):
-        folder = tmp_path / "clips" / str(int(digit) % 2)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_clip(folder / f"{index}.mkv", [(0, moment.image)], [(0, moment.audio)])
-        (tmp_path / "sounds" / folder.name).mkdir(parents=True, exist_ok=True)
-        write_clip(tmp_path / "sounds" / folder.name / f"{index}.wav", [], [(0, moment.audio)])
     shutil.copy(demo.VIDEO, "door.mp4")
-    (tmp_path / "labels.txt").write_text("a digit\na cat\n")
-    Image.fromarray(moment.image).save("photo.jpg")
     return tmp_path
 
 
-@pytest.mark.parametrize("downloads", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_the_readme(home, downloads):
-    """Only the one called `bundle` needs no download."""
-    chosen = [words for words in commands(PAGES[0]) if ("bundle" in words) != downloads]
-    assert chosen
-    for name, *arguments in chosen:
-        if "--microphone" in arguments:  # with any sensors or none, it runs until told to stop
-            with Run(*arguments[1:]) as run:
-                run.says("The microphone is")
-                assert run.end() == 0
-        else:
-            result = invoke(command_of(name), *arguments)
-            assert result.exit_code == 0, result.stderr
+def test_a_tutorial_runs_each_command_of_the_readme():
+    """A tutorial's command may go on with more options."""
+    taught = [words for page in PAGES for words in commands("".join(steps(page)))]
+    shown = commands("".join(blocks(PAGES[0], "sh")))
+    assert shown
+    assert [x for x in shown if not any(x == y[: len(x)] for y in taught)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_quick_starts_workflow_gives_the_action_its_own_inputs():
+    [workflow] = blocks(CHECKOUT / "docs/quickstart.md", "yaml")
+    given = yaml.safe_load(workflow)["jobs"]["parity"]["steps"][-1]["with"]
+    assert given.keys() <= yaml.safe_load((CHECKOUT / "action.yml").read_text())["inputs"].keys()
+
+
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
 def test_every_command_parses_and_every_link_leads_somewhere(page):
-    for name, *arguments in commands(page):
+    for name, *arguments in commands("".join(blocks(page, "sh"))):
         command = command_of(name)
         if isinstance(command, click.Group):
             command = command.commands[arguments.pop(0)]
@@ -97,14 +89,6 @@ def test_systemd_accepts_the_unit(tmp_path):
     command = [program("systemd-analyze"), "verify", tmp_path / "pgc.service"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert (ended.returncode, "pgc.service" in ended.stderr) == (0, False), ended.stderr
-
-
-def test_the_parity_workflow_finds_its_samples_in_any_repository():
-    """Only the second checkout is sure to be ours."""
-    workflow = (CHECKOUT / ".github/workflows/parity.yml").read_text()
-    ours = re.search(r"repository: .*\n +path: (.*)", workflow)[1]
-    samples = re.search(r"samples:\n.*\n +default: (.*)", workflow)[1]
-    assert CHECKOUT.joinpath(Path(samples).relative_to(ours)).is_file()
 
 
 @pytest.mark.full

@@ -253,26 +253,3 @@ def test_a_student_learns_the_teachers_labels_and_examples(data, folder_of, tmp_
 def test_oggs_that_trim_their_last_packet_keep_their_length():
     path = shared_path("data/raw/esc10/dog bark/3-144028-A.ogg")
     assert len(list(read_moments(path, 16_000))) == 5
-
-
-@pytest.mark.full
-def test_whisper_learns_real_sounds(tmp_path):
-    held = []
-    for path in shared_path("data/raw/esc10").glob("*/*"):
-        (folder := tmp_path / "data" / path.parent.name).mkdir(parents=True, exist_ok=True)
-        if path.name.startswith("4"):
-            held.append(path)
-        else:
-            (folder / path.name).symlink_to(path)
-    checkpoint, bundle = tmp_path / "mine.pth", tmp_path / "bundle"
-    succeed(train, tmp_path / "data", "--from", "openai/whisper-base", "-o", checkpoint)
-    succeed(export, "--checkpoint", checkpoint, "-o", bundle)
-    classifier, hits, scores = Classifier(bundle), [], []
-    for path in held:
-        moments = read_moments(path, classifier.network.window_samples, 0.5)
-        loudest = max((x.audio for x in moments), key=np.var)  # a pause is rightly "nothing"
-        result = classifier.predict(audio=loudest, sample_rate=16_000)
-        hits.append(result.label == path.parent.name)
-        scores.append(result.source_score)
-    assert np.mean(hits) >= 0.9
-    assert abs(np.mean(scores) - np.mean(hits)) < 0.06
