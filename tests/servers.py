@@ -356,7 +356,9 @@ class Run:
     def _ask(self, path, body):
         """Make a request as the page does. A refusal is returned, as {"error": ...}."""
         root, token = self.address.split("?token=")
-        request = urllib.request.Request(root + path, body, {"Authorization": f"token {token}"})
+        request = urllib.request.Request(
+            f"{root}api/v1/{path}", body, {"Authorization": f"token {token}"}
+        )
         try:
             answer = urllib.request.urlopen(request)
         except urllib.error.HTTPError as error:

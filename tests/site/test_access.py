@@ -85,8 +85,9 @@ def test_slow_clients_and_odd_requests_cost_the_user_nothing(page, site):
         nested = b"[" * 20_000 + b"]" * 20_000
         for body in (nested, b'{"other": %s}' % nested, b'{"id": "\\ud800"}', b"\xff"):
             assert status(f"{root}hold", body, **own) == 400
-        for query in (f"now?shown={'[' * 9000}", f"events?last={10**30}", "picture?id=%00"):
+        for query in (f"now?shown={'[' * 9000}", f"events?last={10**30}"):
             assert status(root + query, **own) == 400
+        assert status(f"{root}picture?id=%00", **own) == 404
         assert status(f"{root}now", Origin="http://[", **own) == 403
         assert status(f"{root}now", Host="[", **own) == 403
         assert run.end() == 0

@@ -113,6 +113,7 @@ class Wiring:
             self._corrections = None
             corrections.close()
             self.put("doubts")
+            self.put("counts")
             self.put("history")
             corrections.archive.close()
         elif corrections:
@@ -127,6 +128,7 @@ class Wiring:
                 self.put("history", History(archive))
                 self.put("doubts", corrections.doubts)
             self._preview = new
+            self.put("counts", new.counts)
             _start(new, corrections)
 
     def _change_broker(self, config: SiteConfig) -> None:

@@ -23,6 +23,9 @@ WHOLE = ""  # the name of the zone that is a camera's own picture
 
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
 Prefix = Annotated[str, Meta(pattern=r"^[\w-]+(/[\w-]+)*$")]
+ORIGIN = r"^https?://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?"
+Origin = Annotated[str, Meta(pattern=rf"{ORIGIN}/?\Z")]
+PublicUrl = Annotated[str, Meta(pattern=rf"{ORIGIN}(/[A-Za-z0-9._~-]+)*/?\Z")]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 Interval = Annotated[float, Meta(ge=0.001, le=86_400)]
@@ -211,6 +214,13 @@ class SiteConfig(Shared, frozen=True, kw_only=True):
     preview: Annotated[
         Text | None, Key('a port such as 8080, "HOST:PORT" or false', _or_switch(USUAL_PORT))
     ] = None
+    public_url: Annotated[
+        PublicUrl | None, Key('the address that a proxy gives it, such as "https://HOST/pgc/"')
+    ] = None
+    frame_origins: Annotated[
+        tuple[Origin, ...],
+        Key('a list of origins with no path, such as ["http://homeassistant.local:8123"]', _labels),
+    ] = ()
     storage: Annotated[Path | None, Key('a folder, such as "/var/lib/pgc"')] = None
     history_mb: Annotated[float, Meta(ge=0, le=1e6), Key("megabytes, such as 200")] = 200.0
     save_every: Annotated[Interval | None, Key("seconds, such as 300")] = None

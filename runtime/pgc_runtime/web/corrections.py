@@ -24,11 +24,12 @@ from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Answer
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.site import Site
+from pgc_runtime.web.routes import NotFoundError
 from pgc_runtime.web.still_examples import teach_still
 
 HELD = 128  # stills that someone has opened, and changes that can be undone
 NO_STATE = "this run saves nothing; start it with --state FILE"
-GONE = "that camera or zone is gone; load the page again"
+GONE = "there is no such camera or zone; load the page again, or see /api/v1/feeds"
 
 
 class Undo(NamedTuple):
@@ -50,10 +51,14 @@ class Corrections:
         self._undos = OrderedDict[tuple[str, Calibration, int, str], Undo]()
 
     def find(self, key: str) -> tuple[LiveCamera, Answer]:
-        for camera in self.site.cameras.values():
-            for answer in (x for x in camera.pipeline.latest.answers if x.zone.key == key):
-                return camera, answer
-        raise InputError(GONE)
+        """The key of a site's only feed may be left empty."""
+        feeds = [(x, y) for x in self.site.cameras.values() for y in x.pipeline.latest.answers]
+        if not (found := [x for x in feeds if key in ("", x[1].zone.key)]):
+            raise NotFoundError(GONE)
+        if len(found) > 1:
+            keys = ", ".join(answer.zone.key for _, answer in found[:5])
+            raise InputError(f"there are several cameras or zones; give feed, such as {keys}")
+        return found[0]
 
     def holders(self, camera: LiveCamera, answer: Answer) -> list[Calibration]:
         """Return what holds a feed's examples. New ones go to the first."""
@@ -78,18 +83,18 @@ class Corrections:
         raise InputError("there is no frame just now; try again when the camera is up")
 
     def still(self, still_id: str) -> Still:
-        near = [*(x.still for x in self.doubts.all()), *self._held.copy()]
+        near = [*(x.still for x in self.doubts.all()), *reversed(self._held.copy())]
         found = next((x for x in near if x.caption.id == still_id), None)
         if not (found := found or self.archive.still(still_id)):
-            raise InputError("that frame is no longer kept; choose another")
+            raise NotFoundError("that frame is no longer kept; choose another")
         return found
 
     def teach(
-        self, still_id: str, label: str, raises_events: bool
+        self, still_id: str, label: str, raises_events: bool, name: str = ""
     ) -> tuple[Example, Result | None]:
         """Return the example, and a scene's answer for it now. It replaces one of that still.
 
-        `raises_events` counts for a new label only.
+        `raises_events` counts for a new label only. `name` is for the list, in place of the time.
         """
         still, label = self.still(still_id), " ".join(label.split())
         key, is_subject = still.caption.feed, still.caption.box is not None
@@ -101,7 +106,7 @@ class Corrections:
             _check_example(still, label, answer, is_new := label_key(label) not in known)
             label = label if label in answer.labels else known.get(label_key(label), label)
             when = datetime.fromtimestamp(still.caption.time, timezone.utc)
-            source = f"{when.isoformat(timespec='seconds')} #{still_id}"
+            source = f"{name or when.isoformat(timespec='seconds')} #{still_id}"
             earlier: list[CopiedExample] = []
 
             def edit(calibration: Calibration) -> None:
@@ -145,7 +150,7 @@ class Corrections:
                 if (x.number, x.source) == (number, source) and not is_borrowed(x)
             ]
             if not found:
-                raise InputError("that example has been removed already")
+                raise NotFoundError("that example has been removed already")
             holder, example = found[0]
             removed: list[CopiedExample] = []
             taught = self._undos.get(("taught", holder, number, source))

@@ -1,53 +1,55 @@
-"""The requests for events and unsure frames, and for their pictures and sound."""
+"""The operations that list events and unsure frames, and give their media."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
-from starlette.responses import Response
-from starlette.routing import Route
+from msgspec import Meta
 
-from pgc_core import InputError
 from pgc_runtime.outputs.archive import LAST_ROW
 from pgc_runtime.outputs.stills import as_thumbnail
+from pgc_runtime.web import answers
 from pgc_runtime.web.corrections import Corrections
-from pgc_runtime.web.routes import route
-from pgc_runtime.web.site_views import SiteViews
+from pgc_runtime.web.routes import Arguments, NotFoundError, Operation
+from pgc_runtime.web.site_routes import OfStill
+from pgc_runtime.web.site_views import FeedName, SiteViews
 
 MOST_AT_ONCE = 2000
 Number = Annotated[int, Meta(ge=0, le=LAST_ROW)]  # of an event
 
 
-class OfEvents(Struct):
-    feed: str = ""
+class OfEvents(Arguments):
+    feed: FeedName = ""
     label: str = ""
     count: Annotated[int, Meta(ge=1, le=MOST_AT_ONCE)] = 24
-    first: Number = 0
-    last: Number = LAST_ROW
-    until: float | None = None  # seconds since 1970; it takes the place of `last`
-    known: str | None = None  # the still of the newest that the page shows
+    first: Annotated[Number, Meta(description="The lowest number to list")] = 0
+    last: Annotated[Number, Meta(description="The highest number to list")] = LAST_ROW
+    since: Annotated[float, Meta(description="The earliest start, in seconds since 1970")] = 0
+    until: Annotated[float | None, Meta(description="List those that start before this")] = None
+    known: Annotated[
+        str | None, Meta(description="An event's caption id; `newer` counts those after it")
+    ] = None
 
 
-class OfDoubts(Struct):
-    feed: str = ""
+class OfDoubts(Arguments):
+    feed: FeedName = ""
     count: Annotated[int, Meta(ge=1)] = MOST_AT_ONCE
-    shown: str | None = None  # the ids on the screen, with commas between them
+    shown: Annotated[str | None, Meta(description="Caption ids, with commas between")] = None
 
 
-class OfMedia(Struct):
-    id: str
+class OfPicture(OfStill):
     small: bool = False
 
 
-def history_routes(site: Corrections, views: SiteViews) -> list[Route]:
-    archive = site.archive
-
+def history_operations(site: Corrections, views: SiteViews) -> list[Operation]:
     def events(asked: OfEvents) -> dict[str, Any]:
         """With `known`, it counts the newer ones in place of listing the labels."""
         feeds, label, last = views.answers(asked.feed), asked.label or None, asked.last
+        archive, first = site.archive, asked.first
+        if asked.since:
+            first = max(first, archive.number_at(feeds, label, asked.since) + 1)
         if asked.until is not None:
-            last = archive.number_at(feeds, label, asked.until)
-        found = archive.events(feeds, label, asked.count + 1, asked.first, last)
+            last = min(last, archive.number_at(feeds, label, asked.until))
+        found = archive.events(feeds, label, asked.count + 1, first, last)
         taught = views.taught()
         items = [asdict(x) | {"taught": taught.get(x.caption.id)} for x in found[: asked.count]]
         answer = {"items": items, "more": len(found) > asked.count, "trouble": archive.trouble}
@@ -69,19 +71,26 @@ def history_routes(site: Corrections, views: SiteViews) -> list[Route]:
         items = [{"caption": asdict(x.caption)} for x in listed]
         return {"items": items, "more": len(found) > asked.count}
 
-    def picture(asked: OfMedia) -> Response:
-        jpeg = site.still(asked.id).picture
-        return _media("image/jpeg", as_thumbnail(jpeg) if jpeg and asked.small else jpeg)
+    def picture(asked: OfPicture) -> bytes:
+        jpeg = _kept("picture", site.still(asked.id).picture)
+        return as_thumbnail(jpeg) if asked.small else jpeg
+
+    def sound(asked: OfStill) -> bytes:
+        return _kept("sound", site.still(asked.id).sound)
+
+    def clip(asked: OfStill) -> bytes:
+        return _kept("clip", site.archive.clip(asked.id))
 
     return [
-        route("GET /events", OfEvents, events),
-        route("GET /doubts", OfDoubts, doubts),
-        route("GET /picture", OfMedia, picture),
-        route("GET /sound", OfMedia, lambda x: _media("audio/wav", site.still(x.id).sound)),
+        Operation("GET /events", "List the events, newest first", OfEvents, answers.Events, events),
+        Operation("GET /doubts", "List the least sure frames", OfDoubts, answers.Doubts, doubts),
+        Operation("GET /picture", "Get a kept frame's picture", OfPicture, "image/jpeg", picture),
+        Operation("GET /sound", "Get a kept frame's sound", OfStill, "audio/wav", sound),
+        Operation("GET /clip", "Get an event's video", OfStill, "video/mp4", clip),
     ]
 
 
-def _media(kind: str, content: bytes | None) -> Response:
+def _kept(kind: str, content: bytes | None) -> bytes:
     if content is None:
-        raise InputError("that frame has none")
-    return Response(content, media_type=kind)
+        raise NotFoundError(f"no {kind} is kept under that id; choose another")
+    return content

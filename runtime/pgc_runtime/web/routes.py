@@ -1,7 +1,11 @@
-"""A request of the page takes its arguments as a struct, from the query or a JSON body."""
+"""An operation of the HTTP API. One declaration checks its requests and describes it."""
 
+import asyncio
 import json
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -9,42 +13,115 @@ from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from pgc_core import InputError, PgcError
 from pgc_runtime.config.secrets import redacted
+from pgc_runtime.limits import MEGABYTE, LimitError
 
-LARGEST_BODY = 2**16
+PREFIX = "/api/v1"
+JSON = "application/json"
+LARGEST_BODY, LARGEST_UPLOAD = 2**16, 32 * MEGABYTE
+UPLOAD_SECONDS = 120.0
+BYTE_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
-def route(request_line: str, shape: type[Struct], answer: Callable[[Any], object]) -> Route:
-    """Only a POST may change anything."""
-    method, path = request_line.split()
+class NotFoundError(InputError):
+    """A request names something that does not exist, or no longer does."""
 
-    async def endpoint(request: Request) -> Response:
+
+class Arguments(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A GET takes `arguments` from the query, and a POST from a JSON body.
+
+    `returns` is the type of the JSON answer, or the media type of an answer in bytes. One that
+    `takes_files` also accepts a file as its body, with the other arguments in the query.
+    """
+
+    request_line: str  # such as "GET /events"
+    summary: str
+    arguments: type[Struct]
+    returns: Any
+    answer: Callable[[Any], Any]
+    takes_files: bool = False
+
+    @property
+    def method(self) -> str:
+        return self.request_line.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.request_line.split()[1]
+
+    async def respond(self, request: Request, uploads: asyncio.Semaphore) -> Response:
+        """`uploads` bounds the number of large bodies in memory."""
         try:
-            given, status = await run_in_threadpool(answer, await _asked(request, shape)), 200
-        except (
-            InputError,
-            msgspec.MsgspecError,
-            UnicodeError,
-            RecursionError,
-            ClientDisconnect,
-        ) as error:
-            given, status = {"error": str(error)}, 400
+            async with uploads if self.takes_files else nullcontext():
+                given = await run_in_threadpool(self.answer, await self._arguments_of(request))
+        except NotFoundError as error:
+            return failure(404, str(error))
+        except LimitError as error:
+            return failure(413, str(error))
+        except InputError as error:
+            return failure(400, str(error))
         except (PgcError, OSError) as error:
-            given, status = {"error": str(error)}, 503
-        if isinstance(given, Response):
-            return given
-        return Response(redacted(json.dumps(given or {})), status, media_type="application/json")
+            return failure(503, str(error))
+        if isinstance(given, bytes):
+            return _in_range(request, given, self.returns)
+        return Response(redacted(json.dumps(given or {})), media_type=JSON)
 
-    return Route(path, endpoint, methods=[method])
+    async def _arguments_of(self, request: Request) -> Struct:
+        query: dict[str, Any] = {x: y for x, y in request.query_params.items() if x != "token"}
+        try:
+            if self.method == "POST":
+                reading = _body(request, LARGEST_UPLOAD if self.takes_files else LARGEST_BODY)
+                body = await asyncio.wait_for(reading, UPLOAD_SECONDS)
+                if not self.takes_files or body[:64].lstrip().startswith(b"{"):
+                    if query:
+                        raise InputError(f"with a JSON body, give {min(query)!r} in that body")
+                    return msgspec.json.decode(body, type=self.arguments)
+                if "multipart/" in request.headers.get("Content-Type", ""):
+                    raise InputError("the body is a form; send the file itself (--data-binary)")
+                query["picture"] = body
+                if "box" in query:
+                    query["box"] = query["box"].split(",")
+            return msgspec.convert(query, self.arguments, strict=False)
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            raise InputError(f"{error}; {PREFIX}/openapi.json describes the arguments") from error
+        except (ClientDisconnect, asyncio.TimeoutError) as error:
+            raise InputError("the body did not arrive whole; send it again") from error
 
 
-async def _asked(request: Request, shape: type[Struct]) -> Struct:
-    if request.method != "POST":
-        return msgspec.convert(dict(request.query_params), shape, strict=False)
-    length = request.headers.get("Content-Length")
-    if "Transfer-Encoding" in request.headers or not length or int(length) > LARGEST_BODY:
-        raise InputError(f"the request is too long; send up to {LARGEST_BODY:,} bytes")
-    return msgspec.json.decode(await request.body(), type=shape)
+def failure(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    return Response(redacted(json.dumps({"error": message})), status, headers, JSON)
+
+
+async def _body(request: Request, largest: int) -> bytes:
+    refusal = LimitError(f"the request is too long; send up to {largest:,} bytes")
+    if int(request.headers.get("Content-Length", 0)) > largest:
+        raise refusal
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > largest:
+            raise refusal
+    return bytes(body)
+
+
+def _in_range(request: Request, content: bytes, media_type: str) -> Response:
+    """Phones ask for a video in parts. A Range of any other form gets all of it."""
+    size, headers = len(content), {"Accept-Ranges": "bytes"}
+    asked = BYTE_RANGE.fullmatch(request.headers.get("Range", ""))
+    if not (asked and any(asked.groups())):
+        return Response(content, 200, headers, media_type)
+    start, end = asked.groups()
+    first = int(start) if start else max(size - int(end), 0)
+    last = min(int(end), size - 1) if start and end else size - 1
+    if first > last:
+        message = f"the range is outside the file; ask within its {size:,} bytes"
+        return failure(416, message, {"Content-Range": f"bytes */{size}"})
+    headers["Content-Range"] = f"bytes {first}-{last}/{size}"
+    return Response(content[first : last + 1], 206, headers, media_type)

@@ -1,5 +1,6 @@
-"""Serve the page, to those who have its token. It costs nothing unwatched."""
+"""Serve the page and the API, to those who have the token. It costs nothing unwatched."""
 
+import asyncio
 import base64
 import hashlib
 import ipaddress
@@ -13,17 +14,17 @@ from typing import Any, cast
 import uvicorn
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse
-from starlette.routing import Route, Router
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from pgc_core import InputError
-from pgc_runtime.web.access import is_token, new_token
+from pgc_runtime.web import guard
+from pgc_runtime.web.access import new_token
+from pgc_runtime.web.api import operations_of
 from pgc_runtime.web.corrections import Corrections
-from pgc_runtime.web.history_routes import history_routes
-from pgc_runtime.web.site_routes import site_routes
-from pgc_runtime.web.site_views import SiteViews
+from pgc_runtime.web.metrics import MEDIA_TYPE, Counts, Metrics
+from pgc_runtime.web.routes import JSON, PREFIX, Arguments, Operation, failure
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ FOLDER = Path(__file__).parent / "page"
 BASICS = ("page.html", "page.css", "common.js", "dialogs.js", "lists.js")  # others build on these
 PATIENCE = 10.0  # seconds for a new connection to show the token
 MOST_CONNECTIONS, MOST_WAITING = 64, 32  # so that files remain for the cameras and the saves
+MOST_UPLOADS = 2  # in memory at once
 FAREWELL = 1.0  # seconds for the requests in hand
 HEADERS = {
     "Cache-Control": "no-store",
@@ -48,8 +50,8 @@ def whole_page() -> tuple[bytes, str]:
         return "".join(x.read_text("utf-8") for x in files if x.suffix == suffix)
 
     page, parts = joined(".html") + "<script></script>", {"style": ".css", "script": ".js"}
-    policy = "default-src 'none'; img-src data: blob:; media-src blob:; connect-src 'self'; "
-    policy += "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    policy = "default-src 'none'; img-src 'self' data: blob:; media-src 'self' blob:; "
+    policy += "connect-src 'self'; base-uri 'none'; form-action 'none'"
     for tag, suffix in parts.items():
         text = joined(suffix)
         page = page.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
@@ -61,8 +63,8 @@ def whole_page() -> tuple[bytes, str]:
 class Preview:
     """Listens on `address`, a PORT on loopback or a HOST:PORT, and answers once it is started.
 
-    Every request needs the token. It is never a cookie, which a browser would send to every other
-    port of the machine, and with other sites' requests.
+    Every request but /healthz needs the token. It is never a cookie, which a browser would send to
+    every other port of the machine, and with other sites' requests. `counts` is an output.
     """
 
     def __init__(self, address: str) -> None:
@@ -81,22 +83,25 @@ class Preview:
         self._bound = ipaddress.ip_address(bound)
         host = socket.gethostname() if self._bound.is_unspecified else host
         self.root = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+        self.counts = Counts()
         self._thread: threading.Thread | None = None
 
     def start(self, site: Corrections) -> None:
-        page, policy = whole_page()
-        views = SiteViews(site)
-        routes = [*site_routes(site, views), *history_routes(site, views)]
-        router = Router([Route("/", lambda _: HTMLResponse(page), methods=["GET"]), *routes], False)
-        self._router = GZipMiddleware(router, compresslevel=1)  # for a phone's link, at little cost
+        self._corrections, (self._page, self._policy) = site, whole_page()
+        self._uploads, metrics = asyncio.Semaphore(MOST_UPLOADS), Metrics(site, self.counts)
+        scrape = Operation("GET /metrics", "", Arguments, MEDIA_TYPE, lambda _: metrics.text())
+        self._operations = {"/metrics": {"GET": scrape}}  # by path and method
+        for operation in operations_of(site):
+            for path in (PREFIX + operation.path, operation.path):  # the second is from before v1
+                self._operations.setdefault(path, {})[operation.method] = operation
         config = uvicorn.Config(
-            self._guarded,
+            self._serve,
             interface="asgi3",
             http=_Connection,
             backlog=MOST_WAITING,
             ws="none",
             lifespan="off",
-            headers=[*HEADERS.items(), ("Content-Security-Policy", policy)],
+            headers=list(HEADERS.items()),
             server_header=False,
             proxy_headers=False,
             log_config=None,
@@ -114,33 +119,42 @@ class Preview:
         else:
             self._socket.close()
 
-    async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := self._refusal(Request(scope)):
-            await PlainTextResponse(refusal, 403, {"Connection": "close"})(scope, receive, send)
-        else:
-            scope["state"]["connection"].has_token = True
-            await self._router(scope, receive, send)
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except Exception:
+            log.exception("A request failed")
+            response = failure(500, "pgc has met a fault of its own; its log says more")
+        ancestors = guard.frame_ancestors(self._corrections.site.config)
+        response.headers["Content-Security-Policy"] = f"{self._policy}; frame-ancestors {ancestors}"
+        # For a phone's link, at little cost. Media is compressed already, and is sent in ranges.
+        is_text = response.media_type in (JSON, "text/html") and response.status_code == 200
+        app = GZipMiddleware(response, compresslevel=1) if is_text else response
+        await app(scope, receive, send)
 
-    def _refusal(self, request: Request) -> str:
-        """Say why a request is turned away: it lacks the token, or another site made it."""
-        headers = request.headers
-        # A form or a link of another site can hold a query, but can set no header.
-        offered = [headers.get("Authorization", "").partition(" ")[2]]
-        if request.method == "GET":
+    async def _respond(self, request: Request) -> Response:
+        site, path = self._corrections.site, request.scope["path"]
+        config, method = site.config, "GET" if request.method == "HEAD" else request.method
+        if path not in self._operations:  # a proxy may or may not have removed its sub-path
+            path = path.removeprefix(guard.base_path(config))
+        if (method, path) == ("GET", "/healthz"):
+            is_stuck = any(x.report().health.stalled for x in site.cameras.values())
+            status = {"status": "stuck" if is_stuck else "ok"}
+            return JSONResponse(status, 503 if is_stuck else 200, {"Connection": "close"})
+        if refusal := guard.refusal(request, path in ("", "/"), self.token, self._bound, config):
+            return failure(403, refusal, {"Connection": "close"})
+        request.scope["state"]["connection"].has_token = True
+        if (method, path) == ("GET", "/"):
+            return HTMLResponse(self._page)
+        if (method, path) == ("GET", ""):  # the page's requests are relative to a last slash
             query = request.scope["query_string"].decode("latin-1")
-            offered.append(f"&{query}".partition("&token=")[2])
-        if not any(is_token(x.encode("latin-1"), self.token) for x in offered):
-            return "Open the address with its token, which pgc printed or pgc address shows"
-        # Any web page can point its own name at loopback.
-        host, own_names = headers.get("Host", ""), ("localhost", "::1", "127.0.0.1")
-        name = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
-        if self._bound.is_loopback and name.strip("[]") not in (*own_names, str(self._bound)):
-            return "Open the page as localhost"
-        # Browsers send Sec-Fetch-Site only to loopback and over HTTPS.
-        site, origin = headers.get("Sec-Fetch-Site"), headers.get("Origin", f"//{host}")
-        is_own = site in ("same-origin", "none") if site else origin.partition("//")[2] == host
-        is_link = request.scope["path"] == "/" and headers.get("Sec-Fetch-Dest") == "document"
-        return "" if is_own or is_link else "Another site's page may not ask"
+            return RedirectResponse(f"{guard.base_path(config)}/?{query}")
+        if not (operations := self._operations.get(path)):
+            return failure(404, f"there is no such path; {PREFIX}/openapi.json lists them")
+        if method not in operations:
+            allowed = ", ".join(operations)
+            return failure(405, f"that path takes no {method}; use {allowed}", {"Allow": allowed})
+        return await operations[method].respond(request, self._uploads)
 
 
 class _Connection(H11Protocol):

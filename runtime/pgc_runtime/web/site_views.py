@@ -5,12 +5,14 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from msgspec import Meta
 
 from pgc_core import Example
+from pgc_runtime.config.names import feed_key
 from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.examples import still_id_of
 from pgc_runtime.outputs.stills import LABELS_KEPT, as_jpeg
@@ -25,17 +27,16 @@ from pgc_runtime.web.readiness import readiness
 LIVE_SIDE = 640
 UNUSED_INTERVAL = 3.0  # seconds between looks at the storage folder
 Values = dict[str, Any]
+FeedName = Annotated[
+    str, Meta(description="A key from /feeds, a camera's name, or CAMERA/ZONE by their names")
+]
 
 
 class SiteViews:
     """A feed is a camera's whole picture, or one of its zones."""
 
     def __init__(self, corrections: Corrections) -> None:
-        self._corrections, self._site, self._archive = (
-            corrections,
-            corrections.site,
-            corrections.archive,
-        )
+        self._corrections, self._site = corrections, corrections.site
         self._pictures = WeakKeyDictionary[Observation, Values]()
         self._verdicts: dict[str, tuple[object, Future[Values]]] = {}  # by key, with their grounds
         self._unused: tuple[object, list[Values]] = None, []
@@ -59,11 +60,38 @@ class SiteViews:
             "feeds": feeds,
             "waiting": self._site.waiting,
             "read_only": "" if self._site.config.storage else NO_STATE,
-            "revision": f"{self._archive.revision} {self._corrections.revision}",
+            "revision": f"{self._corrections.archive.revision} {self._corrections.revision}",
             "doubts": sum(x.still.caption.feed in keys for x in self._corrections.doubts.all()),
             "notices": self._site.notices,
             "unused": self._listed_unused(),
         }
+
+    def feeds(self, _: object = None) -> Values:
+        items = []
+        for camera in self._site.cameras.values():
+            for answer in (latest := camera.pipeline.latest).answers:
+                zone, holders = answer.zone, self._corrections.holders(camera, answer)
+                saver = self._site.files.savers.get(holders[0]) if holders else None
+                names = {x: y for x, y in latest.names(zone.name).items() if x != "input"}
+                # A run's file may be named after a secret part of an address.
+                state = (
+                    saver.file.path.absolute() if saver and not self._site.config.state else None
+                )
+                items.append(
+                    {"key": zone.key, **names, "watch": "ignore" if zone.ignore else zone.watch}
+                    | {"region": answer.region or zone.region, "is_drawn": zone.is_drawn}
+                    | {"labels": answer.labels, "watched": answer.watched, "active": answer.active}
+                    | {"state_file": state and str(state)}
+                )
+        return {"items": items}
+
+    def key_of(self, name: str) -> str:
+        """Return the key of the feed that a user means. Keys outlast names, and come first."""
+        latest = [camera.pipeline.latest for camera in self._site.cameras.values()]
+        keys = {feed_key(x.camera, y.zone.name): y.zone.key for x in latest for y in x.answers}
+        if not name or name in keys.values():
+            return name
+        return keys.get(feed_key(*name.split("/", 1))) or keys.get(feed_key(name), name)
 
     def examples(self, feed: str, label: str, count: int) -> Values:
         found = self._examples(feed)
@@ -71,7 +99,7 @@ class SiteViews:
         found = [(key, x) for key, x in found if label in ("", x.label)]
         items, answers = [], self.answers(feed)
         for key, example in found[:count]:
-            caption = self._archive.caption(still_id_of(example))
+            caption = self._corrections.archive.caption(still_id_of(example))
             is_shared = (answer := answers.get(key)) and example not in answer.examples
             where = {"feed": key, "group": answer.zone.group if answer and is_shared else ""}
             items.append(asdict(example) | where | {"caption": caption and asdict(caption)})

@@ -30,7 +30,6 @@ class ZoneChanges:
 
     def __init__(self, corrections: Corrections) -> None:
         self._corrections, self._site = corrections, corrections.site
-        self._archive = corrections.archive
 
     def draw(self, key: str, name: str, drawn: DrawnZone, is_new: bool) -> None:
         """Add a zone to the camera of this key, or change a drawn one: this, or that of `name`."""
@@ -61,14 +60,14 @@ class ZoneChanges:
             if not answer.zone.is_drawn:
                 raise InputError("that was not drawn on the page; remove it from the site file")
             with self._site.choosing(camera) as choices:
-                choices.feeds[key].is_removed = True
-            self._corrections.doubts.of.pop(key, None)
+                choices.feeds[answer.zone.key].is_removed = True
+            self._corrections.doubts.of.pop(answer.zone.key, None)
 
     def take_up(self, unused_key: str, key: str) -> None:
         """Put a drawn zone on the camera of this key, or give anything else to this very feed."""
         with self._corrections.changing():
             unused, (camera, answer) = self._unused(unused_key), self._corrections.find(key)
-            is_zone = bool(unused.feed and unused.feed.drawn)
+            key, is_zone = answer.zone.key, bool(unused.feed and unused.feed.drawn)
             if zones := [unused.key] if is_zone else list(unused.zones):
                 _check_room(camera, more=len(zones))
             if not is_zone:
@@ -83,7 +82,7 @@ class ZoneChanges:
                     is_ours = unused.feed or self._site.storage.guards(path)
                     path.unlink() if is_ours else path.rename(f"{path}.taken-up")
                 with suppress(OSError):
-                    self._archive.rename_feed(unused.key, key)
+                    self._corrections.archive.rename_feed(unused.key, key)
             settle(self._site, camera)
 
     def discard(self, unused_key: str) -> None:
@@ -101,9 +100,9 @@ class ZoneChanges:
                 path.unlink(missing_ok=True)
             with suppress(OSError):
                 for key in (unused.key, *unused.zones):
-                    self._archive.drop_feed(key)
+                    self._corrections.archive.drop_feed(key)
                 for still_id in filter(None, map(still_id_of, examples)):
-                    self._archive.release_example(still_id)
+                    self._corrections.archive.release_example(still_id)
 
     def _unused(self, key: str) -> Unused:
         for unused in (x for x in self._site.unused() if x.key == key):

@@ -13,9 +13,9 @@ let feeds = [];  // as the server last gave them
 
 async function request(path, options = {}, patience = PATIENCE) {
   const headers = { Authorization: `token ${token}` };
-  const answer = await fetch(path, { ...options, headers, signal: AbortSignal.timeout(patience) });
+  const answer = await fetch(`api/v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(patience) });
   if (answer.ok) return answer;
-  const { error } = await answer.json().catch(() => ({ error: "open the address that pgc printed" }));
+  const { error } = await answer.json();  // or else a proxy has answered in place of pgc
   throw Object.assign(new Error(error), { status: answer.status });
 }
 
@@ -117,7 +117,7 @@ function viewOf(caption, { isSmall = false, isWhole = false } = {}) {
   image.onload = () => { URL.revokeObjectURL(image.src); view.classList.remove("awaited"); };
   const ask = () => isSmall ? nearScreen.observe(view) : view.load();
   view.load = () => mediaUrl("picture", caption.id, isSmall).then(url => image.src = url, error =>
-    error.status === 400 ? view.classList.replace("awaited", "lost") : setTimeout(() => view.isConnected && ask(), RETRY));
+    error.status === 404 ? view.classList.replace("awaited", "lost") : setTimeout(() => view.isConnected && ask(), RETRY));
   ask();
   return view;
 }

@@ -4,7 +4,7 @@ const CHOICES = 10, LISTED = 200;
 for (const dialog of document.querySelectorAll("dialog")) {
   $(".close", dialog).onclick = () => dialog.close();
   dialog.addEventListener("close", () => {
-    $("audio", dialog)?.pause();
+    $("audio, video", dialog)?.pause();
     noteChange();
     matchHistory();
   });
@@ -39,6 +39,19 @@ function enlarge(caption, card) {
   $(".about", dialog).textContent = lines.filter(Boolean).join(" · ");
   $(".still", dialog).replaceChildren(viewOf(caption, { isWhole: true }));
   show(dialog);
+}
+
+// A clip takes the place of the enlarged picture. Some browsers lack H.265, and can only save it.
+async function play(caption, card) {
+  const url = await mediaUrl("clip", caption.id), dialog = $("#large");
+  if ($("dialog[open]")) return URL.revokeObjectURL(url);
+  URL.revokeObjectURL(play.url);
+  enlarge(caption, card);
+  const video = Object.assign(element("video"), { src: play.url = url, controls: true, playsInline: true, muted: true, autoplay: true });
+  video.onerror = video.onloadedmetadata = () => $(".error", dialog).textContent =
+    video.videoWidth && !video.error ? "" : "This browser cannot show the clip. Save it, and open it in a video player.";
+  $(".still", dialog).replaceChildren(video);
+  $(".about", dialog).append(" · ", Object.assign(element("a", "", "Save the clip"), { href: url, download: `${caption.id}.mp4` }));
 }
 
 // Run one change at a time, and keep the dialog open with the reason if it fails.

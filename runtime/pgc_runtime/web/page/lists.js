@@ -27,7 +27,10 @@ const EVENTS = {
   key: event => `${event.number} ${event.caption.id}`,
   make: ({ caption, label }) => item(caption, label, [titleOfKey(caption.feed), moment(caption.time), ""], "",
     feeds.find(x => x.key === caption.feed)?.teachable === false ? [] : [teaching(caption, `Event: ${label}`)]),
-  update(card, { caption, label, score, seconds, is_open, taught }) {
+  update(card, { caption, label, score, seconds, is_open, taught, has_clip }) {
+    // A clip comes some seconds after its event. Its button lies on the picture, so nothing moves.
+    if (!has_clip) $(".play", card)?.remove();
+    else if (!$(".play", card)) card.append(button("▶ Play", orToast(() => play(caption, card)), "play"));
     const hasEnd = seconds !== null, end = hasEnd ? `to ${clock(caption.time + seconds)}` : is_open ? "" : "End not recorded";
     Object.assign($(".words p:last-of-type", card), { textContent: end, className: "quiet end" });
     $(".tags", card).replaceChildren(element("span", "quiet score", percent(score)),
