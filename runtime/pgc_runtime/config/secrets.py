@@ -7,6 +7,7 @@ parts in any text, however they have been quoted on the way.
 import json
 import logging
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -38,6 +39,7 @@ Spans = Sequence[tuple[int, int]]
 
 _private: dict[str, Spans] = {}  # by address: the parts that came from the environment
 _masks: dict[str, str] = {}  # longest first; replaced whole, so that any thread can read it
+_remembering = threading.Lock()
 
 
 def is_pipeline(address: str) -> bool:
@@ -161,11 +163,14 @@ def _parts(address: str, shown: str) -> dict[str, str]:
 
 def _remember(found: dict[str, str]) -> None:
     global _masks
-    masks = dict(_masks)
+    masks: dict[str, str] = {}
     for secret, mask in found.items():
         for typed in (secret, re.sub("/+", "/", secret)):  # the second is what a Path makes of it
             masks |= {spell(typed): spell(mask) for spell in SPELLINGS}
-    _masks = dict(sorted(masks.items(), key=lambda pair: -len(pair[0])))
+    with _remembering:
+        if not masks.items() <= _masks.items():
+            masks = _masks | masks
+            _masks = {secret: masks[secret] for secret in sorted(masks, key=len, reverse=True)}
     _redact_log_records()
 
 

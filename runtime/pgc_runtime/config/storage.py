@@ -38,11 +38,13 @@ class Storage:
     def __init__(self, folder: Path | None, identity: str) -> None:
         self.folder, self.id, self.is_older = folder, _machines_id(identity), False
         self._lock: FileLock | None = None
+        self.drafts: list[Path] = []  # of saves that were killed, found once for all its files
         if folder is None:
             return
         self.is_older = any(folder.glob("[!.]*"))
         try:
             self._lock = locked(folder / LOCK, folder)
+            self.drafts = list(folder.resolve().glob(".*.draft-*"))
             stamp: _Stamp | None = self._stamp(folder / ID_FILE)
         except OSError as error:
             if folder.is_file():

@@ -91,6 +91,7 @@ class StateFile:
                 f"{path} is damaged or is not a state file; choose another path, such as site.state"
             )
         self._is_in_own_storage = bool(storage and storage.guards(self.path))
+        self._drafts = storage.drafts if storage and self._is_in_own_storage else None
         self.media = MediaStore(self.path.parent, storage.folder if storage else None)
         self._held: set[str] = set()  # the media of every example that it has had while open
         self._saved: set[str] = set()  # of those that are in the file
@@ -167,7 +168,9 @@ class StateFile:
             lock.release()
             raise
         self._lock = lock
-        for draft in self._siblings(f".{self.path.name}.draft-"):
+        prefix = f".{self.path.name}.draft-"
+        drafts = self._siblings(prefix) if self._drafts is None else self._drafts
+        for draft in (x for x in drafts if x.name.startswith(prefix)):
             shutil.rmtree(draft, ignore_errors=True)  # of a save that was killed
 
     def _siblings(self, prefix: str) -> list[Path]:

@@ -40,7 +40,7 @@ class LiveCamera:
         on_status: Callable[[SensorStatus], object],
         capture_settings: object = None,
     ) -> None:
-        self.owner, self.capture_settings, self._is_new = Owner(), capture_settings, True
+        self.owner, self.capture_settings = Owner(), capture_settings
         self.pipeline, self.capture, self.emit, self._on_status = pipeline, capture, emit, on_status
         self.status: dict[str, SensorStatus] = {}
         self.running = True
@@ -68,9 +68,6 @@ class LiveCamera:
     def watch(self) -> None:
         """Take note of how the sensors are."""
         self._watched = time.monotonic()
-        if self._is_new:
-            self._is_new = False
-            self.emit(self.pipeline.latest)
         try:
             self.running = self.running and not self.capture.has_ended()
         except InputError as error:
@@ -118,6 +115,8 @@ class LiveCamera:
         with self.owner.held():
             self.owner.is_retired = True
             self.cut()
+            # Without this cycle, its model is freed as soon as nothing else uses that.
+            self.pipeline.classifier.is_wanted = lambda _: False
 
     def cut(self) -> None:
         had_results, observation = (

@@ -68,9 +68,6 @@ class Models:
     def loaded(self, camera: CameraConfig) -> Model | None:
         return self._models.get(self._key(camera))
 
-    def has_replaced(self, earlier: "Models") -> bool:
-        return not set(earlier._models.values()) <= set(self._models.values())
-
     def of(self, camera: CameraConfig) -> Model:
         if (key := self._key(camera)) not in self._models:
             bundle, device = self._bundles[key[0]], key[1]

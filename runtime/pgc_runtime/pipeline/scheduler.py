@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -51,8 +50,8 @@ class Scheduler:
         self.outputs = list(outputs)
         self.is_expecting = self.outlives_failures = self.is_stopped = False
         self.failures: list[Exception] = []  # of cameras that never came
-        self._workers = defaultdict[str, Worker](Worker)  # by device
-        self._news: dict[str, threading.Event] = {}  # of each camera's worker, by the camera's key
+        self._workers: dict[str, Worker] = {}  # by device
+        self._by_key: dict[str, LiveCamera] = {}
         self._helper = ThreadPoolExecutor(1, "pgc-task")
         self._crash: Exception | None = None
         self._stalled, self._ended = WeakSet[LiveCamera](), WeakSet[LiveCamera]()
@@ -60,14 +59,15 @@ class Scheduler:
 
     def add(self, camera: LiveCamera) -> None:
         """Start its sensors, unless it takes those over from the camera of its key."""
-        key, cameras = _key(camera), {_key(x): x for x in self.cameras}
-        self._news[key] = self._workers[_device(camera)].news
-        if key not in cameras or cameras[key].capture is not camera.capture:
+        key = _key(camera)
+        self._workers.setdefault(_device(camera), Worker())
+        earlier, self._by_key[key] = self._by_key.get(key), camera
+        if not earlier or earlier.capture is not camera.capture:
             camera.capture.start(lambda: self._announce(key))
-        self.cameras = tuple((cameras | {key: camera}).values())
+        self.cameras = tuple(self._by_key.values())
 
     def keep_only(self, cameras: Collection[LiveCamera]) -> None:
-        self.cameras, self._news = tuple(cameras), {x: self._news[x] for x in map(_key, cameras)}
+        self.cameras, self._by_key = tuple(cameras), {_key(x): x for x in cameras}
 
     def submit(self, camera: LiveCamera, task: Callable[[], Outcome]) -> "Future[Outcome]":
         """Run a task between two of a camera's frames, while the others run on."""
@@ -104,8 +104,8 @@ class Scheduler:
         self.is_stopped = True
 
     def _announce(self, key: str) -> None:
-        if news := self._news.get(key):
-            news.set()
+        if camera := self._by_key.get(key):
+            self._workers[_device(camera)].news.set()
 
     def _work(self, device: str) -> None:
         worker, known = self._workers[device], None

@@ -1,7 +1,6 @@
 """Open a site's cameras, change them while they run, and close them with their states saved."""
 
 import copy
-import gc
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -108,12 +107,9 @@ class Site:
                     self._run(plan, away)
                 except Exception:
                     if self._plan is plan:
-                        self._run(earlier, reasons)
+                        self._return_to(earlier, reasons)
                     raise
                 self.revision += 1
-            if models.has_replaced(earlier.models):
-                del earlier
-                gc.collect()  # as a pipeline has cycles, and a model is too large to wait
 
     def change(self, camera: LiveCamera, task: Callable[[], Outcome]) -> Outcome:
         """Run a task between two of a camera's frames, and then apply what has been chosen."""
@@ -190,8 +186,7 @@ class Site:
     def _bring_up_to_date(self, cameras: Iterable[LiveCamera]) -> None:
         for camera in cameras:
             if self._plan.chosen((config := camera.pipeline.config).key) != config:
-                with blamed_on(config.place):
-                    self._change(camera, lambda: None)
+                self._change(camera, lambda: None)
 
     def _load(self, plan: Plan) -> dict[str, str]:
         """Load the models, and return why each camera's server is away, by the camera's name."""
@@ -239,7 +234,9 @@ class Site:
                     _stop(camera.capture, closing)
             self.files.follow(plan.config)
             self._close_unused_states(worthy)
-            self._bring_up_to_date(kept.values())
+            for key, camera in kept.items():
+                with blamed_on(plan.cameras[key].place):
+                    self._bring_up_to_date([camera])
             self._close_unused_states(worthy)
             for key, capture in captures.items():
                 self._open(key, capture)
@@ -249,8 +246,16 @@ class Site:
             for config in (x for x in self._late if x.name not in self.waiting):
                 log.warning(f"{away[config.name]} (retrying)")
             self.waiting = {x.name: away[x.name] for x in self._late}
-            self.scheduler.is_expecting = bool(self._late)
+            self.scheduler.is_expecting, self.scheduler.failures = bool(self._late), []
             self._settle()
+
+    def _return_to(self, plan: Plan, away: dict[str, str]) -> None:
+        """A camera that cannot be opened again shows as stopped, until the next reload."""
+        try:
+            self._run(plan, away)
+        except Exception as error:
+            for camera in (x for x in self.cameras.values() if x.owner.is_retired):
+                camera.fault, camera.running = error, False
 
     def _open(self, key: str, capture: Capture) -> None:
         config, earlier = self._plan.chosen(key), self.cameras.get(key)
@@ -272,6 +277,7 @@ class Site:
             camera.status = earlier.status
             camera.tune_capture()
         self.cameras = self.cameras | {key: camera}
+        self.scheduler.emit(pipeline.latest)
         self.scheduler.add(camera)
 
     def _settle(self) -> None:
