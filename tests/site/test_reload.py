@@ -281,11 +281,32 @@ def test_reloads_leave_no_thread_file_or_model_behind(
         run.tally.await_results("door", "yard")
         before = held()
         for number in reversed(range(count)):
-            name, bundle = (("yard", demo_bundle), ("hall", colours))[number % 2]
-            source = film("2") if name == "yard" else film("12")
-            text = (
-                f'{tables(door=film("1"), **{name: source})}bundle = "{bundle}"\n{ZONE.format("a")}'
-            )
+            name, shown, bundle = (("yard", "2", demo_bundle), ("hall", "12", colours))[number % 2]
+            text = tables(door=film("1"), **{name: film(shown)}) + f'bundle = "{bundle}"\n'
+            text += ZONE.format("a")
             run.site.apply(read_site(site_file(text)))
         run.tally.await_results("door", "yard")
         wait_for(lambda: all(x <= y for x, y in zip(held(), before, strict=True)))
+
+
+@pytest.mark.full
+def test_outputs_that_come_and_go_leave_no_thread_or_file_behind(site_file, film, tmp_path):
+    def held():
+        return [len(list(Path(f"/proc/{run.process.pid}/{x}").iterdir())) for x in ("task", "fd")]
+
+    plain = f"preview = false\n{tables(door=film('1'))}clip_seconds = 0"
+    with (
+        Broker(tmp_path) as broker,
+        receiving(tmp_path) as (hook, _),
+        Serve(site_file(plain)) as run,
+    ):
+        wait_for(lambda: run.lines)
+        wired = f'mqtt = "{broker.url}"\nwebhook = "{hook}"\n{plain.replace("false", "0")}'
+        before = held()
+        for number in range(50):
+            for text in (wired, plain):
+                site_file(text)
+                assert reload(run).startswith("Reloaded")
+                time.sleep(0.3 * (number % 5 == 0))  # some connect, and some close before that
+        wait_for(lambda: all(x <= y for x, y in zip(held(), before, strict=True)))
+        assert (events(run, "door"), run.end()) == ([("start", "1")], 0)

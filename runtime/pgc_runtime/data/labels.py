@@ -5,6 +5,7 @@ import logging
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ class Label:
     mid: str = ""  # what the papers' data lists call the class
 
 
+@lru_cache(2**15)  # as each example or change of a zone goes through all the labels
 def label_key(name: str) -> str:
     """Make one name equal however it is capitalised, spaced or composed, as in a folder's name."""
     words = re.sub(r"_|,(?=[\s_])", " ", unicodedata.normalize("NFKC", name).casefold()).split()
