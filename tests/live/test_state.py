@@ -15,6 +15,7 @@ from clips import edit_manifest, error_line, invoke, write_clip
 from pgc_core import load_calibrator
 from pgc_models import demo
 from pgc_runtime import Classifier
+from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.cli.main import main
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.pipeline.saver import usual_interval
@@ -66,8 +67,8 @@ def test_a_state_comes_back_with_its_bundle(demo_bundle, copied_bundle, taught, 
     for bundle in (copied_bundle, demo_bundle) * 2:
         result = invoke(main, "run", bundle, "--camera", glimpse, "--state", taught)
         assert result.exit_code == 0
-        assert ("parcel" in result.stdout) == (bundle == demo_bundle)
-        assert ("parcel" in load_calibrator(taught).labels) == (bundle == demo_bundle)
+        assert "parcel" in result.stdout  # whose example was made anew for the other bundle
+        assert load_calibrator(taught).labels == (*Bundle(bundle).manifest.labels, "parcel")
         assert len(list(taught.parent.glob("*.refused-*"))) == 1
 
 

@@ -9,8 +9,8 @@ from pgc_core import InputError, load_calibrator
 from pgc_runtime import Classifier
 from pgc_runtime.cli.main import main
 from pgc_runtime.config.choices import DrawnZone
-from pgc_runtime.pipeline.zones import _squeezed
 from pgc_runtime.sensors.picture import Pixels
+from pgc_runtime.sensors.squeezing import squeezed
 from servers import wait_for
 from sites import running, tables
 
@@ -143,7 +143,7 @@ def test_a_model_crops_nothing_from_a_squeezed_picture(seed):
     pixels = Pixels(size, resized, True, [0] * 3, [1] * 3, round_offset_down=bool(seed % 2))
     picture = rng.integers(256, size=(*rng.integers(1, 99, 2), 3), dtype=np.uint8)
     whole = Image.fromarray(picture).resize(size[::-1], Image.Resampling.BICUBIC)
-    np.testing.assert_array_equal(pixels.crop(_squeezed(picture, pixels)), whole)
+    np.testing.assert_array_equal(pixels.crop(squeezed(picture, pixels)), whole)
 
 
 def test_a_zone_follows_its_cameras_choice_of_events_until_it_has_its_own(site_file, film):

@@ -166,7 +166,7 @@ def test_a_refused_state_stops_nothing_and_is_shown(taught, site_file, film, col
         with running(path) as run:
             run.tally.await_results("door")
             wait_for(lambda: is_said("door.state.refused-"))
-            assert is_said("there is no label 'parcel'")
+            assert is_said("there is no label 'parcel'") == (fault == "damaged")
 
 
 def test_a_save_that_fails_is_shown_until_one_works(site_file, film, tmp_path):

@@ -133,7 +133,7 @@ class Calibration:
         """Store an example's picture and sound beside the state file, and return their name."""
         if not self._state:
             return ""
-        return self._state.keep(media.kind, media.reduced(self._pixels).files())
+        return self._state.keep(media.reduced(self._pixels).files())
 
     def for_crops(self, head: Head) -> Calibrator[Any]:
         """Start a calibrator for subjects' crops. The papers' methods are for scenes alone."""

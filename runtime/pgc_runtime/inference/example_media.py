@@ -4,11 +4,11 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 import av
 import numpy as np
@@ -28,6 +28,15 @@ Kind = Literal["scene", "zone", "subject"]
 NAME = re.compile(r"[0-9a-f]{24}\.[a-z]+")  # of an example's files, less the suffix
 
 
+class Files(NamedTuple):
+    kind: Kind
+    contents: dict[str, bytes]  # by suffix
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.contents.values())).hexdigest()[:24]
+
+
 @dataclass(frozen=True, eq=False)
 class ExampleMedia:
     """An RGB picture whose region is cut out already, and a window of mono sound."""
@@ -44,8 +53,8 @@ class ExampleMedia:
         cut = kept_fit(pixels, Region()).cut(image.size, Orientation())
         return replace(self, picture=cut(image, image.size))
 
-    def files(self) -> dict[str, bytes]:
-        """Return the contents by suffix. Both formats are lossless."""
+    def files(self) -> Files:
+        """Both formats are lossless."""
         files = {}
         if self.picture is not None:
             Image.fromarray(self.picture).save(png := io.BytesIO(), "PNG", compress_level=1)
@@ -58,7 +67,7 @@ class ExampleMedia:
                 stream = file.add_stream("pcm_f32le", self.sample_rate, layout="mono")
                 file.mux([*stream.encode(frame), *stream.encode(None)])
             files[".wav"] = wav.getvalue()
-        return files
+        return Files(self.kind, files)
 
 
 def kept_fit(pixels: Pixels | None, region: Region) -> Fit:
@@ -69,7 +78,7 @@ def kept_fit(pixels: Pixels | None, region: Region) -> Fit:
 
 def kind_of(path: Path) -> Kind | None:
     """Tell from its name what a kept or exported file shows. Any other file gives None."""
-    match = re.search(r"\.(scene|zone|subject)$", path.stem)
+    match = re.fullmatch(r"[0-9a-f-]+\.(scene|zone|subject)", path.stem)
     return cast(Kind, match[1]) if match else None
 
 
@@ -82,17 +91,25 @@ class MediaStore:
     def __init__(self, *folders: Path | None) -> None:
         self._folders = list(dict.fromkeys(filter(None, folders)))
 
-    def keep(self, kind: Kind, files: Mapping[str, bytes]) -> str:
+    def keep(self, files: Files) -> str:
         """Return the name for `Example.media`."""
-        name = f"{hashlib.sha256(b''.join(files.values())).hexdigest()[:24]}.{kind}"
+        name = f"{files.digest}.{files.kind}"
         (folder := self._folders[0] / FOLDER).mkdir(0o700, exist_ok=True)
         with suppress(OSError):  # after sudo, the service that owns the storage must still write
             owner = folder.parent.stat()
             os.chown(folder, owner.st_uid, owner.st_gid)
-        for suffix, content in files.items():
-            with replacing(folder / f"{name}{suffix}") as draft:
-                draft.write_bytes(content)
+        for suffix, content in files.contents.items():
+            if not (path := folder / f"{name}{suffix}").exists() or path.read_bytes() != content:
+                with replacing(path) as draft:
+                    draft.write_bytes(content)
         return name
+
+    def read(self, name: str) -> Files | None:
+        """Return None if they are missing or damaged."""
+        if not ((paths := self.paths(name)) and (kind := kind_of(paths[0]))):
+            return None
+        files = Files(kind, {x.suffix: x.read_bytes() for x in paths})
+        return files if name.startswith(files.digest) else None
 
     def paths(self, name: str) -> tuple[Path, ...]:
         for folder in self._folders if NAME.fullmatch(name) else ():
@@ -107,12 +124,12 @@ class MediaStore:
             return
         with suppress(OSError):
             for path in (x for folder in self._folders for x in folder.iterdir() if x.is_file()):
-                unused -= _names_in(path)
+                unused -= media_names(path)
             for path in (x for name in unused for x in self.paths(name)):
                 path.unlink()
 
 
-def _names_in(path: Path) -> set[str]:
+def media_names(path: Path) -> set[str]:
     """Search a state's header as text, so that a damaged or newer one counts too."""
     with path.open("rb") as file:
         length, start = int.from_bytes(file.read(8), "little"), file.read(32)

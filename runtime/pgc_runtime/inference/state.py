@@ -5,21 +5,21 @@ import glob
 import logging
 import shutil
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from filelock import FileLock
 
 from pgc_core import Calibrator, InputError, StateError, load_calibrator
 from pgc_core.arrays import to_numpy
 from pgc_core.state_file import foreign
-from pgc_runtime.config.storage import LOCK, Storage, locked
+from pgc_runtime.config.storage import ID_FILE, LOCK, Storage, locked, read_json, write_json
 from pgc_runtime.data.labels import label_key
-from pgc_runtime.inference.example_media import Kind, MediaStore
+from pgc_runtime.inference.example_media import Files, MediaStore, media_names
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,52 @@ def is_meant_as_state(path: Path) -> bool:
     return is_ours or path.suffix == ".state" or REFUSED in path.name or not start.strip(b"\0")
 
 
+class _Renewal(msgspec.Struct):
+    """Which examples of a refused state were made anew in the state that took its place."""
+
+    numbers: list[int]
+    format_version: int = 1
+
+
+def _renewal_path(state: Path) -> Path:
+    return state.with_name(f".{state.name.replace(REFUSED, '.')}.renewed.json")
+
+
+def renewed_numbers(state: Path) -> set[int]:
+    with suppress(OSError, InputError, msgspec.MsgspecError):
+        return set(msgspec.convert(read_json(_renewal_path(state), 1), _Renewal).numbers)
+    return set()
+
+
+class _Owner(msgspec.Struct):
+    """Leads from a state to the storage of the site that last used it, if that is elsewhere."""
+
+    storage: str
+    format_version: int = 1
+
+
+def _owner_path(state: Path) -> Path:
+    return state.with_name(f".{state.name}.site.json")
+
+
+def storage_beside(state: Path) -> Path | None:
+    """Find the storage that a state belongs to, also that of an earlier `pgc run --state`."""
+    state = state.resolve()
+    stems = [state.stem.rsplit(".", cuts)[0] for cuts in range(3)]  # less a zone's and a camera's
+    folders = [*(state.with_name(f"{x}-page") for x in stems), state.parent]
+    with suppress(OSError, InputError, msgspec.MsgspecError):
+        folders.insert(0, Path(msgspec.convert(read_json(_owner_path(state), 1), _Owner).storage))
+    return next((x for x in folders if (x / LOCK).exists() or (x / ID_FILE).exists()), None)
+
+
+def delete_state(path: Path, storage: Path | None) -> None:
+    """Its examples' pictures and sound go with it, unless another state has them too."""
+    names = media_names(path) if path.exists() else set()
+    for file in (path, _renewal_path(path), _owner_path(path)):
+        file.unlink(missing_ok=True)
+    MediaStore(path.parent, storage).release(names)
+
+
 class StateFile:
     """Holds a lock beside the file until `close`, unless that is in a `storage` that we own.
 
@@ -86,6 +132,8 @@ class StateFile:
         self.path, self._self_healing = Path(path).resolve(), self_healing
         self.refusal = ""  # why the file that is there cannot be resumed
         self._returning: Path | None = None  # the file that was resumed in its place
+        self.renewed: list[int] = []  # the refused file's examples that were made anew
+        self._aside: Path | None = None  # where that file went
         if not is_meant_as_state(self.path):
             raise InputError(
                 f"{path} is damaged or is not a state file; choose another path, such as site.state"
@@ -102,11 +150,20 @@ class StateFile:
             if not (self_healing and (error.errno in SICK_DISK or self.path.exists())):
                 raise
             log.warning(f"The state cannot be saved for now ({error}); running on")
+        if storage and storage.folder:
+            with suppress(OSError):
+                if storage_beside(self.path) != (folder := storage.folder.resolve()):
+                    write_json(_owner_path(self.path), _Owner(str(folder)))
 
     @property
     def is_afresh(self) -> bool:
-        """Whether the file was refused, and no earlier one took its place."""
-        return bool(self.refusal and not self._returning)
+        """Whether the file was refused, and nothing earlier took its place."""
+        return bool(self.refusal and not (self._returning or self.renewed))
+
+    @property
+    def passed_on(self) -> set[int]:
+        """The examples of a returning state that had been made anew for another network."""
+        return renewed_numbers(self._returning) if self._returning else set()
 
     def resume(self, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:
         """Return the stored calibrator, or `fresh` if there is none. `options` were asked for."""
@@ -137,9 +194,15 @@ class StateFile:
             self._move_aside()
             calibrator.save(self.path)
         self._noted(calibrator)
+        if self._aside and self.renewed:  # only now, as it says that they are safe in this file
+            write_json(_renewal_path(self._aside), _Renewal(self.renewed))
+            self.renewed = []
 
-    def keep(self, kind: Kind, files: Mapping[str, bytes]) -> str:
-        self._held.add(name := self.media.keep(kind, files))
+    def keep(self, files: Files) -> str:
+        try:
+            self._held.add(name := self.media.keep(files))
+        except OSError as error:
+            raise OSError(f"could not write an example beside {self.path}: {error}") from error
         return name
 
     def close(self) -> None:
@@ -179,11 +242,12 @@ class StateFile:
     def _move_aside(self) -> None:
         aside = self.path.with_name(f"{self.path.name}{REFUSED}{time.time_ns() // 10**6}")
         with suppress(FileNotFoundError):
-            self.path.rename(aside)
+            self._aside = self.path.rename(aside)
             log.warning(f"{self.refusal}; moved it to {aside.name}")
         returning, self._returning, self.refusal = self._returning, None, ""
         if returning:
             returning.rename(self.path)
+            _renewal_path(returning).unlink(missing_ok=True)
 
 
 def read_state(path: Path, fresh: Calibrator[Any], options: dict[str, Any]) -> Calibrator[Any]:

@@ -1,6 +1,7 @@
 """Labelled clips: class folders, a CSV list, or the JSON lists of the CAV-MAE benchmarks."""
 
 import logging
+import re
 import sys
 from array import array
 from collections import defaultdict
@@ -17,10 +18,12 @@ from pgc_runtime.data.labels import CLASS_HEADINGS
 from pgc_runtime.data.tables import FILE_COLUMNS, Header, headers, read_json, rows_under
 from pgc_runtime.limits import read_text
 from pgc_runtime.media.folders import (
+    LEFTOVERS,
     PICTURE_SUFFIXES,
     SOUND_SUFFIXES,
     NoMediaError,
     find_media,
+    listed,
     natural_order,
     subfolders,
 )
@@ -33,6 +36,15 @@ FLAGS = dict.fromkeys(["true", "1", "yes"], True) | dict.fromkeys(["false", "0",
 # The folders into which data sets are split, in the order that suits each use.
 LEARNING = ("train", "training", "valid", "val", "validation", "dev", "eval", "testing", "test")
 TESTING = LEARNING[::-1]
+EXPORT_FILE, EXPORT_VERSION = "pgc-examples.json", 1
+
+
+class Export(msgspec.Struct):
+    """Describes the class folders that `pgc teach --export` wrote."""
+
+    format_version: int = EXPORT_VERSION
+    labels: dict[str, str] = {}  # by folder, where a label could not be a folder's name
+    states: list[str] = []  # the subfolders of a whole site's export, each with class folders
 
 
 @dataclass(frozen=True)
@@ -85,6 +97,8 @@ def read_class_folders(folder: Path, splits: Sequence[str] = LEARNING) -> list[C
 
     Of a data set that is split into folders, it reads the first of `splits` that is there.
     """
+    if (folder / EXPORT_FILE).exists():
+        return _read_export(folder)
     folder = _chosen_split(folder, splits) or folder
     if not (classes := subfolders(folder)):
         raise InputError(f"{folder} has no subfolders; put each class's clips in one of its own")
@@ -101,6 +115,38 @@ def read_class_folders(folder: Path, splits: Sequence[str] = LEARNING) -> list[C
             raise refusal
         log.warning(f"Passed over {path}, which holds no recordings")
     return clips
+
+
+def is_folder_name(label: str) -> bool:
+    """Tell whether a class folder can have this name on any disk, and is then found."""
+    is_odd = re.search(r'^[. ]|[. ]$|[/\\:*?"<>|]', label) or LEFTOVERS.fullmatch(label)
+    return (
+        label.isprintable() and len(label.encode()) <= 200 and not (is_odd or label == EXPORT_FILE)
+    )
+
+
+def _read_export(folder: Path) -> list[Clip]:
+    """Return the clips in the order in which they were taught."""
+    export = read_json(folder / EXPORT_FILE, Export, '{"format_version", "labels", "states"}')
+    if export.format_version > EXPORT_VERSION:
+        raise InputError(f"{folder} has format {export.format_version}; upgrade pgc-edge")
+    inner = subfolders(folder)
+    if export.states:
+        if len(inner) == 1:
+            return _read_export(inner[0])
+        names = ", ".join(x.name for x in inner)
+        raise InputError(
+            f"{folder} holds a whole site's examples; give one of its folders: {names}"
+        )
+    clips = [
+        Clip(export.labels.get(path.name, path.name), paths)
+        for path in inner
+        if listed(path)  # or else the user has removed all of that label
+        for paths in paired(find_media(path))
+    ]
+    if not clips:
+        raise InputError(f"{folder} has no examples left; export them again")
+    return sorted(clips, key=lambda x: natural_order(Path(x.paths[0].name)))
 
 
 def _chosen_split(folder: Path, splits: Sequence[str]) -> Path | None:

@@ -14,7 +14,7 @@ from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.saver import frozen
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.unused import stored_examples
-from pgc_runtime.pipeline.zones import crops
+from pgc_runtime.sensors.squeezing import crops
 
 if TYPE_CHECKING:
     from pgc_runtime.pipeline.site import Site
@@ -39,6 +39,7 @@ def _settle_zone(site: "Site", camera: LiveCamera, zone: ZoneConfig, choices: Ch
             _move(site, camera, own.calibration, zone, here, choices)
         feed.place = here
     scenes = [x for x in own.examples if not (x.is_subject or is_borrowed(x))] if own else []
+    scenes = [x for x in scenes if not x.media.endswith(".zone")]  # which show all of a zone
     feed.is_cropped &= bool(scenes) and crops(camera.pipeline.classifier.network.picture)
     shared = site.files.shared_with(zone) if zone.group else None
     if own and shared and is_same_network(shared.calibrator, own.calibrator):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from pgc_runtime.inference.model import Model
 from pgc_runtime.inference.state import StateFile
 from pgc_runtime.pipeline.camera import open_classifier
 from pgc_runtime.pipeline.observation import Origin
+from pgc_runtime.pipeline.renewal import renew
 from pgc_runtime.pipeline.saver import Saver
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ class StateFiles:
         classifier = open_classifier(model, camera, zone, file)
         if file:
             self._add(classifier.calibration, file, partial(self._about, camera.key, zone.name))
+            views = list(classifier.encoder.sources)
+            renew(classifier.calibration, file, model, views, self._storage.folder)
         return classifier
 
     def shared_with(self, zone: ZoneConfig) -> Calibration | None:
@@ -58,6 +61,10 @@ class StateFiles:
             file = self._file(path)
             calibration = Calibration(model.bundle, camera.method, "numpy", file, {})
             self._add(calibration, file, Origin(zone.group, "").about)
+            renew(calibration, file, model, None, self._storage.folder)
+            if file.renewed:  # as nothing saves it at intervals
+                with suppress(OSError):
+                    file.save(calibration.calibrator)
             self.shared = self.shared | {path: calibration}
         shared = self.shared_with(zone)
         return shared.calibrator if shared else None

@@ -9,7 +9,7 @@ from pathlib import Path
 from pgc_core import Example, PgcError, load_calibrator
 from pgc_runtime.config.choices import Choices, Feed, stored_path
 from pgc_runtime.config.schema import CameraConfig, SiteConfig
-from pgc_runtime.inference.state import REFUSED, is_meant_as_state
+from pgc_runtime.inference.state import REFUSED, is_meant_as_state, renewed_numbers
 from pgc_runtime.pipeline.sharing import is_borrowed
 
 
@@ -31,7 +31,8 @@ class Unused:
 
     @property
     def is_deliberate(self) -> bool:
-        return bool(self.feed and self.feed.drawn and self.feed.is_removed)
+        is_renewed = self.state and renewed_numbers(self.state) and not self.examples
+        return bool(is_renewed or (self.feed and self.feed.drawn and self.feed.is_removed))
 
     def __str__(self) -> str:
         counts = {"example": len(self.examples or ()), "drawn zone": len(self.zones)}
@@ -40,11 +41,17 @@ class Unused:
 
 
 def stored_examples(path: Path | None) -> Sequence[Example] | None:
-    """Return a file's own examples, or None if it is there and cannot be read."""
+    """Return a file's own examples, or None if it is there and cannot be read.
+
+    Those that were made anew for another network belong to the file that has them now.
+    """
     try:
-        return _examples(path, path.stat().st_mtime_ns) if path and path.exists() else ()
+        if not (path and path.exists()):
+            return ()
+        examples, renewed = _examples(path, path.stat().st_mtime_ns), renewed_numbers(path)
     except OSError:
         return None
+    return examples and [x for x in examples if x.number not in renewed]
 
 
 @lru_cache(256)
@@ -79,6 +86,8 @@ def find_unused(site: SiteConfig, cameras: Collection[CameraConfig], kept: Choic
             reason = "it is damaged, or of a later version"
         elif REFUSED in path.name:
             reason = "it is of another model or method, and returns with that"
+            if renewed := renewed_numbers(path):
+                reason += f"; {len(renewed)} of its examples were made anew for this one"
         found.append(Unused(str(path), f"The state {path.name}", reason, path, examples))
     return found
 

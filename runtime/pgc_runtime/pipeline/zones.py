@@ -3,9 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
-from PIL import Image
-
 from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import WHOLE, ZoneConfig
 from pgc_runtime.data.labels import label_key
@@ -15,6 +12,7 @@ from pgc_runtime.media import Moment
 from pgc_runtime.pipeline.events import Event, EventDetector
 from pgc_runtime.pipeline.observation import Answer
 from pgc_runtime.sensors.picture import Picture, Pixels
+from pgc_runtime.sensors.squeezing import crops, squeezed
 
 
 class Zone:
@@ -86,7 +84,7 @@ class Zone:
         """Return what its classifier is to be given of the camera's picture."""
         if picture is None or not (pixels := self._squeezed_for()):
             return picture
-        return _squeezed(picture[self._region.slices(*picture.shape[:2])], pixels)
+        return squeezed(picture[self._region.slices(*picture.shape[:2])], pixels)
 
     def observe(self, moment: Moment, result: Result | None, hears: bool) -> Answer:
         if result and self.selects:
@@ -128,19 +126,6 @@ class Zone:
         pixels, config = self.classifier.network.picture, self.config
         is_due = self.is_scene and config.name != WHOLE and not config.is_cropped
         return pixels if is_due and crops(pixels) else None
-
-
-def crops(pixels: Pixels | None) -> bool:
-    return bool(pixels and (pixels.keeps_shape or pixels.resized != pixels.size))
-
-
-def _squeezed(picture: Picture, pixels: Pixels) -> Picture:
-    """Fit all of a picture into what the model keeps, and add the border that it cuts off."""
-    resample = Image.Resampling[pixels.resample.upper()]
-    kept = Image.fromarray(np.ascontiguousarray(picture)).resize(pixels.size[::-1], resample)
-    spans = zip(pixels.spans(*pixels.resized, whole=True), pixels.size, strict=True)
-    border = [(x.offset, x.resized - size - x.offset) for x, size in spans]
-    return np.pad(np.asarray(kept), [*border, (0, 0)], "edge")
 
 
 def _spelled(named: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from pgc_core import Example, InputError
 from pgc_runtime.config.choices import Place, inherited_events
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.calibration import Calibration
+from pgc_runtime.inference.example_media import ExampleMedia
 from pgc_runtime.inference.examples import CopiedExample, copy_examples, still_id_of, teach_copies
 from pgc_runtime.inference.result import NOTHING, Result
 from pgc_runtime.outputs.archive import Archive
@@ -25,7 +26,7 @@ from pgc_runtime.pipeline.observation import Answer
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.site import Site
 from pgc_runtime.web.routes import NotFoundError
-from pgc_runtime.web.still_examples import teach_still
+from pgc_runtime.web.still_examples import in_high_quality, teach_media, teach_still
 
 HELD = 128  # stills that someone has opened, and changes that can be undone
 NO_STATE = "this run saves nothing; start it with --state FILE"
@@ -79,7 +80,9 @@ class Corrections:
         for answer in (x for x in latest.answers if x.zone.name == zone.zone.name):
             if result := answer.result:
                 found = [None, *result.subjects, *result.unnamed]
-                return [self.hold(still_of(latest, answer, subject)) for subject in found]
+                stills = [still_of(latest, answer, subject) for subject in found]
+                picture = latest.moment.image if latest.moment else None
+                return list(map(self.hold, in_high_quality(stills, picture)))
         raise InputError("there is no frame just now; try again when the camera is up")
 
     def still(self, still_id: str) -> Still:
@@ -90,11 +93,17 @@ class Corrections:
         return found
 
     def teach(
-        self, still_id: str, label: str, raises_events: bool, name: str = ""
+        self,
+        still_id: str,
+        label: str,
+        raises_events: bool,
+        name: str = "",
+        media: ExampleMedia | None = None,
     ) -> tuple[Example, Result | None]:
         """Return the example, and a scene's answer for it now. It replaces one of that still.
 
         `raises_events` counts for a new label only. `name` is for the list, in place of the time.
+        `media` are what was posted, which replace an example of the same picture and sound.
         """
         still, label = self.still(still_id), " ".join(label.split())
         key, is_subject = still.caption.feed, still.caption.box is not None
@@ -104,16 +113,26 @@ class Corrections:
             holder = self.holders(camera, answer)[0]
             known = {label_key(x): x for x in (*answer.labels, *[NOTHING] * is_subject)}
             _check_example(still, label, answer, is_new := label_key(label) not in known)
+            if not (media or still_id in map(still_id_of, holder.calibrator.examples)):
+                _check_place(still, answer)
             label = label if label in answer.labels else known.get(label_key(label), label)
             when = datetime.fromtimestamp(still.caption.time, timezone.utc)
             source = f"{name or when.isoformat(timespec='seconds')} #{still_id}"
             earlier: list[CopiedExample] = []
 
             def edit(calibration: Calibration) -> None:
-                earlier[:] = copy_examples(
-                    calibration.calibrator, lambda x: still_id_of(x) == still_id
-                )
-                teach_still(own, calibration, still, label, source)
+                if media:
+                    teach_media(own, calibration, media, label, source)
+                else:
+                    teach_still(own, calibration, still, label, source)
+                new = calibration.calibrator.examples[-1]
+
+                def is_replaced(x: Example) -> bool:
+                    has_same_media = bool(media and x.media and x.media == new.media)
+                    is_other = x.number != new.number and not is_borrowed(x)
+                    return is_other and (has_same_media or still_id_of(x) == still_id)
+
+                earlier[:] = copy_examples(calibration.calibrator, is_replaced)
                 if earlier:
                     calibration.calibrator.forget([x.example.number for x in earlier])
 
@@ -248,6 +267,12 @@ class Corrections:
                     events[label] = raises_events
 
 
+def _check_place(still: Still, answer: Answer) -> None:
+    crop = None if still.caption.box else still.caption.crop
+    if crop and answer.crop and not Place(crop).is_near(Place(answer.crop)):
+        raise InputError("that frame shows another place than is watched now; choose a newer one")
+
+
 def _check_example(still: Still, label: str, answer: Answer, is_new: bool) -> None:
     is_subject = still.caption.box is not None
     if not label:
@@ -257,9 +282,6 @@ def _check_example(still: Still, label: str, answer: Answer, is_new: bool) -> No
     if is_subject != (answer.zone.watch == "subjects"):
         wanted = "the whole scene" if is_subject else "a subject in it"
         raise InputError(f"an example here is of {wanted}; choose another frame")
-    crop = None if is_subject else still.caption.crop
-    if crop and answer.crop and not Place(crop).is_near(Place(answer.crop)):
-        raise InputError("that frame shows another place than is watched now; choose a newer one")
     if is_new and answer.zone.among:
         fix = "under Edit zone" if answer.zone.is_drawn and not is_subject else "to among"
         raise InputError(f"this has only the labels {', '.join(answer.labels)}; add yours {fix}")

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from pgc_core import InputError
 from pgc_runtime.config.choices import DrawnZone
+from pgc_runtime.inference.example_media import ExampleMedia, Kind
 from pgc_runtime.outputs.stills import Caption, jpeg_of
 from pgc_runtime.web import answers
 from pgc_runtime.web.corrections import Corrections
@@ -48,6 +49,9 @@ class NewExample(Upload, kw_only=True):
     label: str
     events: RaisesEvents = True
     source: Annotated[str, Meta(description="A name for the list of examples")] = ""
+    kind: Annotated[
+        Kind | None, Meta(description="What the picture shows, if it has been cut out already")
+    ] = None
 
 
 class OfExample(OfFeed, kw_only=True):
@@ -89,7 +93,7 @@ def camera_operations(site: Corrections, views: SiteViews) -> list[Operation]:
         raise NotFoundError("there is no picture just now; try again when the camera is up")
 
     def classified(upload: Upload) -> dict[str, Any]:
-        found, still = classify(site, upload)
+        found, still, _ = classify(site, upload)
         answer = {"feed": still.caption.feed, "label": found.label, "score": found.score}
         return answer | {"top": found.top(), "views": list(found.features)}
 
@@ -129,14 +133,17 @@ def example_operations(site: Corrections, views: SiteViews) -> list[Operation]:
         whole, *subjects = (asdict(still.caption) for still in site.hold_live(asked.feed))
         return (subjects[0] if subjects else whole) | {"subjects": subjects}
 
-    def teach(asked: Teaching, source: str = "") -> dict[str, Any]:
-        example, result = site.teach(asked.id, asked.label, asked.events, source)
+    def teach(
+        asked: Teaching, source: str = "", media: ExampleMedia | None = None
+    ) -> dict[str, Any]:
+        example, result = site.teach(asked.id, asked.label, asked.events, source, media)
         now = {"label": result.label, "score": result.score} if result else {}
         return {"example": asdict(example)} | now
 
     def add(asked: NewExample) -> dict[str, Any]:
-        still = site.hold(classify(site, asked)[1])
-        return teach(Teaching(still.caption.id, asked.label, asked.events), asked.source)
+        _, still, media = classify(site, asked, asked.kind)
+        site.hold(still)
+        return teach(Teaching(still.caption.id, asked.label, asked.events), asked.source, media)
 
     return [
         Operation(

@@ -14,7 +14,7 @@ from pgc_runtime.config.recognition import add_zone
 from pgc_runtime.config.schema import MOST_ZONES
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.inference.examples import copy_examples, still_id_of, teach_copies
-from pgc_runtime.inference.state import StateFile, is_same_network
+from pgc_runtime.inference.state import StateFile, delete_state, is_same_network
 from pgc_runtime.pipeline.live_camera import LiveCamera
 from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Answer
@@ -97,7 +97,7 @@ class ZoneChanges:
                 for key in (unused.key, *unused.zones):
                     choices.feeds.pop(key, None)
             for path in unused.states:
-                path.unlink(missing_ok=True)
+                delete_state(path, self._site.config.storage)
             with suppress(OSError):
                 for key in (unused.key, *unused.zones):
                     self._corrections.archive.drop_feed(key)

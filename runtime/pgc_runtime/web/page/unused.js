@@ -38,5 +38,5 @@ function showStorage(now) {
   reconcile(setAside, now.unused.filter(x => !x.is_deliberate), keyOf, makeUnused, showUnused);
   reconcile(removedZones.lastChild, removed, keyOf, makeUnused, showUnused);
   removedZones.hidden = !removed.length;
-  removedZones.firstChild.textContent = `Removed zones (${removed.length})`;
+  removedZones.firstChild.textContent = `Removed zones and earlier states (${removed.length})`;
 }
