@@ -13,6 +13,7 @@ from pgc_runtime.cli.main import main
 from pgc_runtime.config.file import read_site
 from pgc_runtime.inference.example_media import FOLDER
 from servers import wait_for
+from shared_data import shared_path
 from sites import running, tables
 
 ZONES = """
@@ -111,3 +112,22 @@ def test_a_reload_makes_them_anew_too(site, bundle_of):
         run.site.apply(read_site(site(bundle_of("clip", "fp32", "cpu"))))
         assert run.answer("door/left").labels == ("cat", "dog", "fox", "open")
         await_events(run, LABELS)
+
+
+def test_deleting_the_old_state_leaves_the_examples_that_were_made_anew(site, colours):
+    with running(site(colours)) as run:
+        [example] = run.answer("door/left").examples
+        run.corrections.forget("door/left", example.number, example.source)
+    with running(site(colours)) as run:
+        for unused in run.site.unused():
+            run.zones.discard(unused.key)
+        [kept] = run.answer("door/right").examples
+    assert [x.stem for x in Path("site-state", FOLDER).iterdir()] == [kept.media]
+
+
+def test_a_released_sites_examples_are_exported_from_its_history(tmp_path):
+    old = shutil.copytree(shared_path("data/released/755d95b"), tmp_path / "old")
+    state, out = old / "site-state/hall.state", tmp_path / "out"
+    result = invoke(main, "teach", old / "bundle", "--state", state, "--export", out)
+    assert "Exported 2 of 2" in result.stderr
+    assert sorted(x.suffix for x in (out / "Päckchen").iterdir()) == [".png", ".wav"]

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 SAME_NETWORK = 1e-4  # two exports' features differ by less, relative to their size
 REFUSED = ".refused-"
+HISTORY = "history.sqlite"  # in a storage
 SICK_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -108,7 +109,8 @@ def storage_beside(state: Path) -> Path | None:
     folders = [*(state.with_name(f"{x}-page") for x in stems), state.parent]
     with suppress(OSError, InputError, msgspec.MsgspecError):
         folders.insert(0, Path(msgspec.convert(read_json(_owner_path(state), 1), _Owner).storage))
-    return next((x for x in folders if (x / LOCK).exists() or (x / ID_FILE).exists()), None)
+    marks = LOCK, ID_FILE, HISTORY  # the oldest have only the last
+    return next((x for x in folders for mark in marks if (x / mark).exists()), None)
 
 
 def delete_state(path: Path, storage: Path | None) -> None:

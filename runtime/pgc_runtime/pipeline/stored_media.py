@@ -17,9 +17,8 @@ from pgc_runtime.config.region import Region
 from pgc_runtime.inference.example_media import ExampleMedia, Files, Kind, MediaStore
 from pgc_runtime.inference.examples import still_id_of
 from pgc_runtime.inference.result import Box
+from pgc_runtime.inference.state import HISTORY
 from pgc_runtime.inference.subjects.crops import cut
-
-HISTORY = "history.sqlite"
 
 
 class _Caption(msgspec.Struct):
