@@ -23,6 +23,16 @@ from sites import running, tables
 ZONE = "zones.{}.region = [0, 0, 0.5, 1]\n"
 
 
+@pytest.fixture
+def camera(digits, tmp_path):
+    """A network camera that shows a 1."""
+    pictures = [(x / 10, digits["1"].image ^ x % 2 * 8) for x in range(100)]
+    h264 = {"video_codec": "libx264", "pixel_format": "yuv420p", "video_options": {"g": "5"}}
+    video = write_clip(tmp_path / "door.mp4", pictures, frame_rate=10, **h264)
+    with RtspServer(tmp_path, video) as server:
+        yield server
+
+
 def reload(run):
     """Return what the log says of it."""
 
@@ -53,13 +63,9 @@ def relabel(bundle, labels):
 
 
 def test_cameras_come_go_and_are_renamed_beside_one_that_misses_nothing(
-    site_file, film, digits, copied_bundle, tmp_path
+    site_file, film, camera, copied_bundle, tmp_path
 ):
-    pictures = [(x / 10, digits["1"].image ^ x % 2 * 8) for x in range(100)]
-    h264 = {"video_codec": "libx264", "pixel_format": "yuv420p", "video_options": {"g": "5"}}
-    video = write_clip(tmp_path / "door.mp4", pictures, frame_rate=10, **h264)
     with (
-        RtspServer(tmp_path, video) as camera,
         Link(camera.port) as link,
         Broker(tmp_path) as broker,
         broker.subscribed() as messages,
@@ -138,6 +144,7 @@ def test_a_mistake_changes_nothing_and_is_named_in_the_log_on_the_page_and_to_sy
         "it is not TOML": good + "hold =",
         "did you mean threshold": good + "treshold = 1",
         "there is no label '11'": good + "only = [11]",
+        "door: the region": good + "zones.wide.region = [0, 0, 999, 9]",
         "is damaged": f'{good}bundle = "{copied_bundle}"',
         "nonesuch": f'{good}method = "nonesuch"',
         "is not a state file": f'{good}state = "notes.txt"',
@@ -267,7 +274,7 @@ def test_cameras_run_on_while_a_model_loads_or_an_example_is_fitted(
 
 @pytest.mark.parametrize("count", [12, pytest.param(1000, marks=pytest.mark.full)])
 def test_reloads_leave_no_thread_file_or_model_behind(
-    site_file, film, demo_bundle, colours, count, request
+    site_file, film, camera, demo_bundle, colours, count, request
 ):
     def held():
         models = sum(type(x) is Model for x in gc.get_objects()) - others
@@ -277,24 +284,25 @@ def test_reloads_leave_no_thread_file_or_model_behind(
     gc.disable()  # a model is too large to wait for it
     request.addfinalizer(gc.enable)
     others = sum(type(x) is Model for x in gc.get_objects())
-    with running(site_file(tables(door=film("1"), yard=film("2")))) as run:
+    with running(site_file(tables(door=camera.url, yard=film("2")))) as run:
         run.tally.await_results("door", "yard")
         before = held()
         for number in reversed(range(count)):
             name, shown, bundle = (("yard", "2", demo_bundle), ("hall", "12", colours))[number % 2]
-            text = tables(door=film("1"), **{name: film(shown)}) + f'bundle = "{bundle}"\n'
+            text = tables(door=camera.url, **{name: film(shown)}) + f'bundle = "{bundle}"\n'
             text += ZONE.format("a")
             run.site.apply(read_site(site_file(text)))
         run.tally.await_results("door", "yard")
         wait_for(lambda: all(x <= y for x, y in zip(held(), before, strict=True)))
+        assert [x for x in run.tally.events if x[0] == "door"] == [("door", "start", "1")]
 
 
 @pytest.mark.full
-def test_outputs_that_come_and_go_leave_no_thread_or_file_behind(site_file, film, tmp_path):
+def test_outputs_that_come_and_go_leave_no_thread_or_file_behind(site_file, camera, tmp_path):
     def held():
         return [len(list(Path(f"/proc/{run.process.pid}/{x}").iterdir())) for x in ("task", "fd")]
 
-    plain = f"preview = false\n{tables(door=film('1'))}clip_seconds = 0"
+    plain = f"preview = false\n{tables(door=camera.url)}clip_seconds = 0"
     with (
         Broker(tmp_path) as broker,
         receiving(tmp_path) as (hook, _),

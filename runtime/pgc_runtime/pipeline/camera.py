@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from pgc_core import Calibrator
+from pgc_runtime.config.region import Region
 from pgc_runtime.config.schema import WHOLE, CameraConfig, Watch, ZoneConfig
 from pgc_runtime.data.labels import label_key
 from pgc_runtime.extras import require
@@ -87,6 +88,15 @@ class Pipeline:
             (states.get(x.key, x.state), keys.get(x.state, x.key)) == (x.state, x.key)
             for x in config.zones.values()
         )
+
+    def check_regions(self, config: CameraConfig) -> None:
+        """Raise if a new region in pixels would not fit the last picture."""
+        if (moment := self.latest.moment) and moment.image is not None:
+            is_turned = (config.rotate - self.config.rotate) % 180
+            size = moment.image.shape[1::-1] if is_turned else moment.image.shape[:2]
+            measured = set() if is_turned else {x.region for x in self.config.all_zones()}
+            for region in {x.region for x in config.all_zones()} - measured:
+                Region(*region or ()).slices(*size)
 
     def apply(self, config: CameraConfig) -> Observation:
         """Go on with other zones or rules, and with what has been taught since the last call."""

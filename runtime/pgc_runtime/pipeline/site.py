@@ -102,6 +102,9 @@ class Site:
                     raise PgcError("pgc is stopping")
                 earlier, plan = self._plan, Plan(written, self.choices, models)  # as chosen by now
                 plan.rehearse(self.storage, self.files.paths)
+                for key in (x for x in plan.cameras if self._keeps_capture(plan, x)):
+                    with blamed_on(plan.cameras[key].place):
+                        self.cameras[key].pipeline.check_regions(plan.cameras[key])
                 reasons, self.scheduler.outlives_failures = self.waiting, True
                 try:
                     self._run(plan, away)
