@@ -1,8 +1,10 @@
 """A running site takes up a changed file or bundle."""
 
+import cProfile
 import gc
 import json
 import os
+import pstats
 import signal
 import socket
 import threading
@@ -14,9 +16,12 @@ import pytest
 from clips import edit_manifest, write_clip
 from pgc_core import InputError, load_calibrator
 from pgc_core.pgc.calibrator import Pgc
+from pgc_runtime.capture.source import Source
 from pgc_runtime.config.file import read_site
 from pgc_runtime.inference.model import Model
 from pgc_runtime.pipeline.camera import Pipeline
+from pgc_runtime.pipeline.scheduler import Scheduler
+from pgc_runtime.pipeline.site import Site
 from servers import Broker, Link, RtspServer, Serve, free_port, receiving, wait_for
 from sites import running, tables
 
@@ -318,3 +323,21 @@ def test_outputs_that_come_and_go_leave_no_thread_or_file_behind(site_file, came
                 time.sleep(0.3 * (number % 5 == 0))  # some connect, and some close before that
         wait_for(lambda: all(x <= y for x, y in zip(held(), before, strict=True)))
         assert (events(run, "door"), run.end()) == ([("start", "1")], 0)
+
+
+@pytest.mark.full
+def test_a_start_and_a_reload_cost_each_camera_the_same_in_a_large_site(
+    site_file, colours, monkeypatch
+):
+    def calls(count):
+        zones = "".join(f"zones.z{x}.region = [0.{x}, 0, 0.1, 1]\n" for x in range(4))
+        urls = {f"c{x}": f"rtsp://someone:secret-{count}-{x}@127.0.0.1/{x}" for x in range(count)}
+        text = f'storage = "{count}"\n' + "".join(tables(**{x: urls[x]}) + zones for x in urls)
+        path = site_file(text, colours)
+        with cProfile.Profile() as profile, Site(read_site(path), Scheduler()) as site:
+            site.apply(read_site(site_file(f"threshold = 0.7\n{text}", colours)))
+        return pstats.Stats(profile).total_calls / count
+
+    monkeypatch.setattr(Source, "start", lambda *_: None)
+    calls(1)  # which fills the caches
+    assert calls(100) <= calls(10)

@@ -42,7 +42,7 @@ def open_classifier(
 
 
 class Pipeline:
-    """One thread owns it, and `apply` is the only way to change it. Any thread may read `latest`.
+    """One thread at a time owns it, and only `apply` changes it. Any thread may read `latest`.
 
     `opener` gives the classifier of a zone, or of the whole picture. Its caller closes those.
     `lender` gives what holds the examples that one shares with others, if it does.

@@ -3,10 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -26,8 +25,6 @@ log = logging.getLogger(__name__)
 
 HEALTH_INTERVAL = 0.25  # seconds
 MOST_STRIKES = 4  # failures of a model in a row, with the pauses of retries between them
-
-Outcome = TypeVar("Outcome")
 
 
 class Listener(Protocol):
@@ -52,7 +49,6 @@ class Scheduler:
         self.failures: list[Exception] = []  # of cameras that never came
         self._workers: dict[str, Worker] = {}  # by device
         self._by_key: dict[str, LiveCamera] = {}
-        self._helper = ThreadPoolExecutor(1, "pgc-task")
         self._crash: Exception | None = None
         self._stalled, self._ended = WeakSet[LiveCamera](), WeakSet[LiveCamera]()
         self._strikes = WeakKeyDictionary[Model, int]()
@@ -68,10 +64,6 @@ class Scheduler:
 
     def keep_only(self, cameras: Collection[LiveCamera]) -> None:
         self.cameras, self._by_key = tuple(cameras), {_key(x): x for x in cameras}
-
-    def submit(self, camera: LiveCamera, task: Callable[[], Outcome]) -> "Future[Outcome]":
-        """Run a task between two of a camera's frames, while the others run on."""
-        return self._helper.submit(camera.owner.held()(task))
 
     def emit(self, observation: Observation) -> None:
         for output in self.outputs:

@@ -4,10 +4,12 @@ import copy
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any, TypeVar
 
-from pgc_core import PgcError
+from pgc_core import Calibrator, PgcError
 from pgc_runtime.capture.health import SensorStatus
 from pgc_runtime.capture.moments import Capture
 from pgc_runtime.capture.source import cause_of
@@ -25,7 +27,7 @@ from pgc_runtime.pipeline.moves import settle
 from pgc_runtime.pipeline.observation import Observation
 from pgc_runtime.pipeline.plan import Plan
 from pgc_runtime.pipeline.saver import frozen
-from pgc_runtime.pipeline.scheduler import Outcome, Scheduler
+from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.sharing import borrow
 from pgc_runtime.pipeline.state_files import StateFiles
 from pgc_runtime.pipeline.unused import Unused
@@ -33,6 +35,8 @@ from pgc_runtime.pipeline.unused import Unused
 log = logging.getLogger(__name__)
 
 RETRY = 2.0  # seconds between tries of a server that is away
+
+Outcome = TypeVar("Outcome")
 
 
 class Site:
@@ -48,6 +52,7 @@ class Site:
         self.revision, self.refusal = 0, ""  # the reloads that were applied; why the last was not
         self.changing, self._is_closed = threading.RLock(), threading.Event()
         self._loading = threading.Lock()  # taken first, and for as long as models load
+        self._examiner = ThreadPoolExecutor(1, "pgc-examine")
         self._late: list[CameraConfig] = []
         self._missing_labels: Sequence[str] = ()
         self._unused_keys: set[str] = set()  # that have been logged
@@ -121,6 +126,15 @@ class Site:
             self._review_labels()
             return outcome
 
+    def examine(
+        self,
+        camera: LiveCamera,
+        calibration: Calibration,
+        task: Callable[[Calibrator[Any]], Outcome],
+    ) -> "Future[Outcome]":
+        """Give a slow task a copy of a calibrator, in the background."""
+        return self._examiner.submit(lambda: task(_copy_of(camera, calibration)))
+
     @contextmanager
     def choosing(self, *cameras: LiveCamera) -> Iterator[Choices]:
         """Yield a copy to change, which holds only if it is stored and applied."""
@@ -168,8 +182,7 @@ class Site:
         """What the camera learns from its frames meanwhile is dropped."""
         saver, draft = self.files.savers.get(calibration), copy.copy(calibration)
         with saver.writing if saver else ExitStack():
-            with camera.owner.held():
-                draft.calibrator = frozen(calibration.calibrator)
+            draft.calibrator = _copy_of(camera, calibration)
             edit(draft)
             if saves and saver:
                 saver.file.save(draft.calibrator)
@@ -365,6 +378,11 @@ class Site:
             reason = f"{config.place or 'The model'}: {cause_of(error)}"
         self.waiting = self.waiting | {config.name: reason}
         return is_late and config.key not in self.cameras
+
+
+def _copy_of(camera: LiveCamera, calibration: Calibration) -> Calibrator[Any]:
+    with camera.owner.held():
+        return frozen(calibration.calibrator)
 
 
 def _stop(capture: Capture, closing: ExitStack) -> None:

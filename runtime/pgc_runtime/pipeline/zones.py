@@ -90,7 +90,7 @@ class Zone:
         if result and self.selects:
             result = None if self.config.ignore else result.among(self.holds)
         if result and self.config.among and not self.is_scene:
-            found = [_limited(x, self.answer.labels) for x in (*result.subjects, *result.unnamed)]
+            found = [limited(x, self.answer.labels) for x in (*result.subjects, *result.unnamed)]
             blank = {view: 0 * row for view, row in result.features.items()}
             result = Result.of_subjects(result.labels, found, blank)
         region = crop = None
@@ -135,7 +135,7 @@ def _spelled(named: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tidy))
 
 
-def _limited(subject: Subject, labels: Collection[str]) -> Subject:
+def limited(subject: Subject, labels: Collection[str]) -> Subject:
     """Count any other label as "nothing"."""
     chances = {x: chance for x, chance in subject.probabilities.items() if x in labels}
     chances[NOTHING] = max(1 - sum(chances.values()), 0)

@@ -129,7 +129,7 @@ class SiteViews:
         return [(key, x) for key, x in found if not is_borrowed(x)]
 
     def _readiness(self, camera: LiveCamera, answer: Answer) -> Values | None:
-        """It is worked out between two frames, whenever the examples change."""
+        """It is worked out in the background, whenever the examples change."""
         zone, own = answer.zone, camera.pipeline.classifiers.get(answer.zone.key)
         is_taught = any(x.index is not None for x in answer.examples)
         can_learn = own and own.calibrator.learns_examples and zone.watch == "scene"
@@ -137,7 +137,7 @@ class SiteViews:
             return None
         grounds, verdict = self._verdicts.get(zone.key, (None, None))
         if not verdict or grounds != (answer.examples, answer.labels):
-            verdict = self._site.scheduler.submit(camera, lambda: readiness(own.calibrator, answer))
+            verdict = self._site.examine(camera, own.calibration, lambda x: readiness(x, answer))
             self._verdicts[zone.key] = (answer.examples, answer.labels), verdict
         return verdict.result() if verdict.done() else {"verdict": "pending", "text": "Checking…"}
 

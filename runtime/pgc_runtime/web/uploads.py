@@ -26,7 +26,7 @@ from pgc_runtime.media import Fit, Moment, read_moments
 from pgc_runtime.media.files import opened
 from pgc_runtime.outputs.stills import Still, still_of
 from pgc_runtime.pipeline.observation import Answer, Observation
-from pgc_runtime.pipeline.zones import Zone, _limited
+from pgc_runtime.pipeline.zones import Zone, limited
 from pgc_runtime.web.corrections import GONE, Corrections
 from pgc_runtime.web.routes import Arguments, NotFoundError
 from pgc_runtime.web.site_views import FeedName
@@ -102,7 +102,7 @@ def _subject(zone: Zone, moment: Moment, box: Box | None) -> tuple[Subject, Answ
     viewport = Viewport.of(moment.image, "rgb", Region())
     result = finder.predict(viewport, [box or WHOLE], lambda _: True)
     [subject] = *result.subjects, *result.unnamed
-    subject = _limited(subject, zone.answer.labels) if zone.config.among else subject
+    subject = limited(subject, zone.answer.labels) if zone.config.among else subject
     media = ExampleMedia("subject", cut(viewport.picture, subject.box))
     return subject, replace(zone.answer, crop=WHOLE, hears=False), media
 
