@@ -23,7 +23,7 @@ WHOLE = ""  # the name of the zone that is a camera's own picture
 
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
 Prefix = Annotated[str, Meta(pattern=r"^[\w-]+(/[\w-]+)*$")]
-ORIGIN = r"^https?://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?"
+ORIGIN = r"^https?://[A-Za-z0-9._-]+(:[0-9]{1,5})?"
 Origin = Annotated[str, Meta(pattern=rf"{ORIGIN}/?\Z")]
 PublicUrl = Annotated[str, Meta(pattern=rf"{ORIGIN}(/[A-Za-z0-9._~-]+)*/?\Z")]
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -57,7 +57,7 @@ def _request(operation: Operation, arguments: Schema, reference: Schema) -> Sche
     if not operation.takes_files:
         return {"requestBody": body}
     body["content"]["application/octet-stream"] = FILE
-    body["description"] = "JSON with no query, or one file with the other arguments in the query"
+    body["description"] = "JSON, or one file with the other arguments in the query"
     return {"parameters": query, "requestBody": body}
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from pgc_runtime.limits import MEGABYTE, LimitError
 PREFIX = "/api/v1"
 JSON = "application/json"
 LARGEST_BODY, LARGEST_UPLOAD = 2**16, 32 * MEGABYTE
-UPLOAD_SECONDS = 120.0
+UPLOAD_SECONDS, DISCARD_SECONDS = 120.0, 2.0
 BYTE_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
@@ -79,15 +79,13 @@ class Operation:
             if self.method == "POST":
                 reading = _body(request, LARGEST_UPLOAD if self.takes_files else LARGEST_BODY)
                 body = await asyncio.wait_for(reading, UPLOAD_SECONDS)
-                if not self.takes_files or body[:64].lstrip().startswith(b"{"):
-                    if query:
-                        raise InputError(f"with a JSON body, give {min(query)!r} in that body")
+                if not self.takes_files:
                     return msgspec.json.decode(body, type=self.arguments)
                 if "multipart/" in request.headers.get("Content-Type", ""):
                     raise InputError("the body is a form; send the file itself (--data-binary)")
-                query["picture"] = body
-                if "box" in query:
-                    query["box"] = query["box"].split(",")
+                query |= {"box": query["box"].split(",")} if "box" in query else {}
+                is_json = body[:64].lstrip().startswith(b"{")
+                query |= msgspec.json.decode(body) if is_json else {"picture": body}
             return msgspec.convert(query, self.arguments, strict=False)
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise InputError(f"{error}; {PREFIX}/openapi.json describes the arguments") from error
@@ -100,15 +98,23 @@ def failure(status: int, message: str, headers: dict[str, str] | None = None) ->
 
 
 async def _body(request: Request, largest: int) -> bytes:
-    refusal = LimitError(f"the request is too long; send up to {largest:,} bytes")
-    if int(request.headers.get("Content-Length", 0)) > largest:
-        raise refusal
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > largest:
-            raise refusal
-    return bytes(body)
+    body, chunks = bytearray(), request.stream()
+    if int(request.headers.get("Content-Length", 0)) <= largest:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > largest:
+                break
+        else:
+            return bytes(body)
+
+    async def discard() -> None:
+        async for _ in chunks:
+            pass
+
+    if "Expect" not in request.headers:  # a client that is still sending would miss the answer
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(discard(), DISCARD_SECONDS)
+    raise LimitError(f"the request is too long; send up to {largest:,} bytes")
 
 
 def _in_range(request: Request, content: bytes, media_type: str) -> Response:

@@ -30,7 +30,8 @@ const EVENTS = {
   update(card, { caption, label, score, seconds, is_open, taught, has_clip }) {
     // A clip comes some seconds after its event. Its button lies on the picture, so nothing moves.
     if (!has_clip) $(".play", card)?.remove();
-    else if (!$(".play", card)) card.append(button("▶ Play", orToast(() => play(caption, card)), "play"));
+    else if (!$(".play", card))
+      card.append(Object.assign(button("▶\ufe0e", orToast(() => play(caption, card)), "play"), { ariaLabel: "Play the clip" }));
     const hasEnd = seconds !== null, end = hasEnd ? `to ${clock(caption.time + seconds)}` : is_open ? "" : "End not recorded";
     Object.assign($(".words p:last-of-type", card), { textContent: end, className: "quiet end" });
     $(".tags", card).replaceChildren(element("span", "quiet score", percent(score)),
