@@ -44,7 +44,7 @@ def main(minutes: int) -> None:
         try:
             for fail, recover in itertools.islice(faults, 60 * minutes // (HEALTHY + BROKEN)):
                 time.sleep(HEALTHY)
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/now?token=soak").read()
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/api/v1/now?token=soak").read()
                 samples.append((run.memory_info().rss / 1e6, run.num_threads(), run.num_fds()))
                 recoveries += Path(results.name).stat().st_size > written
                 fail()

@@ -82,6 +82,7 @@ def test_slow_clients_and_odd_requests_cost_the_user_nothing(page, site):
         expect(page.locator("#toast")).to_contain_text("Saved")
         wait_for(lambda: len(list(files.iterdir())) < most - 100)
 
+        root += "api/v1/"
         nested = b"[" * 20_000 + b"]" * 20_000
         for body in (nested, b'{"other": %s}' % nested, b'{"id": "\\ud800"}', b"\xff"):
             assert status(f"{root}hold", body, **own) == 400

@@ -31,7 +31,7 @@ from pgc_runtime.pipeline.scheduler import Scheduler
 from pgc_runtime.pipeline.site import Site
 from pgc_runtime.web.corrections import Corrections
 from pgc_runtime.web.server import Preview
-from servers import PGC, Serve, program, wait_for
+from servers import PGC, Serve, program, receiving, wait_for
 
 MANUAL = CHECKOUT / "docs/api.md"
 PAST_EVENTS, CLIP = 50, bytes(range(256)) * 20
@@ -217,6 +217,7 @@ def test_what_cannot_be_done_gets_one_form_of_error(api, tmp_path):
         ("events", None, {"camera": "door"}, 400, "unknown field `camera`"),
         ("events", None, {"count": 0}, 400, "$.count"),
         ("snapshot", None, {"feed": "attic"}, 404, "no such camera"),
+        ("events", None, {"feed": "door/attic"}, 404, "no such camera"),
         ("clip", None, {"id": "8"}, 404, "no clip"),
         ("classify", picture, {}, 400, "give feed, such as door"),
         ("classify", b"", door, 400, "no picture or sound"),
@@ -277,7 +278,12 @@ def test_the_metrics_follow_the_site_through_reloads(api, folder):
     after = reload(changed, lambda x: x[worked] and ("pgc_examples", "Back yard", "Left half") in x)
     assert ("pgc_examples", "Back yard", "Right half") not in after
     assert after["pgc_results_total", "door"] > first["pgc_results_total", "door"]
-    reload(written, lambda x: ("pgc_examples", "Back yard", "Right half") in x)
+    with receiving(folder, status=lambda _: 404) as (url, _):
+        camera = written[written.index("[cameras.door]") : written.index('[cameras."')]
+        hooked = f'webhook = "{url}"\n{written}{camera.replace("door", "gate")}'
+        failed = reload(hooked, lambda x: x["pgc_webhook_lost_total",])
+    assert failed["pgc_webhook_failures_total",] > first["pgc_webhook_failures_total",] == 0
+    reload(written, lambda x: ("pgc_camera_up", "gate") not in x)
 
 
 def test_the_health_check_needs_no_token_and_fails_when_a_loop_is_stuck(

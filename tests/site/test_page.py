@@ -35,7 +35,7 @@ def seconds_heard(run, feed):
     held = run.post("hold-live", feed=feed)
     if not held["has_sound"]:
         return 0
-    address = run.address.replace("?", f"sound?id={held['id']}&")
+    address = run.address.replace("?", f"api/v1/sound?id={held['id']}&")
     with urllib.request.urlopen(address) as answer, wave.open(answer) as sound:
         return sound.getnframes() / sound.getframerate()
 
@@ -52,6 +52,8 @@ def test_every_request_needs_the_token(demo_bundle):
     with Run(demo_bundle, "--camera", demo.VIDEO, "--preview", 0) as run:
         root, token = run.address.split("?token=")
         assert len(token) >= 32
+        assert status(root) == status(f"{root}?token={token[:-1]}") == 403
+        root += "api/v1/"
         for path in ("", "now", "other", "now?token=", "now?token=%C3%A9", f"?token={token[:-1]}"):
             assert status(root + path) == status(root + path, "POST") == 403
         assert status(f"{root}now?token={token}") == 200
@@ -72,7 +74,7 @@ def test_another_sites_page_can_do_nothing_even_with_the_token(page, site_file, 
         page.goto(elsewhere)
         attempts = """async ([root, token, id, body]) => {
             const post = { method: "POST", body }, headers = { Authorization: `token ${token}` };
-            const at = path => `${root}${path}?id=${id}&token=${token}`;
+            const at = path => `${root}api/v1/${path}?id=${id}&token=${token}`;
             await fetch(at("teach"), { ...post, mode: "no-cors" }).catch(() => {});
             const image = Object.assign(new Image(), { src: at("picture") });
             const tries = [fetch(at("teach"), { ...post, headers }), fetch(at("now"))];

@@ -62,7 +62,8 @@ def test_the_page_works_behind_nginx_and_only_in_the_frame_of_a_named_origin(
         settings = blocks(MANUAL, "toml")[0].replace("8080", str(upstream))
         settings = settings.replace("https://home.example/pgc/", public)
         settings = settings.replace("https://assistant.example", assistant)
-        path = site_file(f'{settings}[cameras.door]\nsource = "{film("1")}"')
+        settings = settings.replace("rtsp://camera.example/stream", str(film("1")))
+        path = site_file(settings.partition("\n")[2])  # which names the bundle
         with (
             Serve(path) as run,
             Nginx(tmp_path, port, upstream) as nginx,

@@ -4,7 +4,7 @@ import base64
 import logging
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import closing
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, responses
@@ -22,6 +22,8 @@ TIMEOUT, FIRST_RETRY, SLOWEST_RETRY, OLDEST, FAREWELL = 10.0, 1.0, 30.0, 600.0, 
 MOST_TRIES = 4  # of a post that the receiver may have acted on
 AWAY = (408, 429, 502, 503)  # statuses by which it has not
 ADVICE = {3: "; give the address that it redirects to", 4: "; check its address and password"}
+
+totals = Counter[str]()  # of "failed" attempts and "lost" posts, which outlast a reload
 
 
 @dataclass
@@ -75,10 +77,12 @@ class Poster:
         while post := self._next():
             trouble = self._attempt(post)
             with self._changed:
+                totals["failed"] += bool(trouble)
                 is_done = not trouble or post.tries >= MOST_TRIES
                 if is_done and self._posts and self._posts[0] is post:
                     self._posts.popleft()
                     self._lost += bool(trouble)
+                    totals["lost"] += bool(trouble)
                 if trouble:
                     self._report(trouble)
                 elif self._troubles and not self._posts:
@@ -102,6 +106,7 @@ class Poster:
 
     def _drop_oldest(self) -> _Post:
         self._lost += 1
+        totals["lost"] += 1
         self._report("is too far behind; the oldest events are dropped")
         return self._posts.popleft()
 

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from pgc_runtime.outputs import poster
 from pgc_runtime.outputs.queued import Output
 from pgc_runtime.pipeline.observation import Observation, Report
 from pgc_runtime.web.corrections import Corrections
@@ -22,6 +23,8 @@ FIGURES = {
     "events_total": (["camera", "zone"], "Events that have started"),
     "active_events": (["camera", "zone"], "Events that last now"),
     "examples": (["camera", "zone"], "Examples that the camera or zone uses"),
+    "webhook_failures_total": ([], "Attempts to post an event that have failed"),
+    "webhook_lost_total": ([], "Events that were given up"),
     "notices": ([], "Faults that the page shows, such as a state that was not saved"),
     "last_reload_successful": ([], "Whether the last reload was applied, or none was tried"),
     "history_ok": ([], "Whether the history has been whole and writable since the start"),
@@ -68,6 +71,8 @@ class Metrics(Collector):
     def _samples(self) -> Iterator[tuple[str, list[str], float]]:
         site = self._corrections.site
         config, cameras = site.config, site.cameras
+        yield "webhook_failures_total", [], poster.totals["failed"]
+        yield "webhook_lost_total", [], poster.totals["lost"]
         yield "notices", [], len(site.notices)
         yield "last_reload_successful", [], not site.refusal
         yield "history_ok", [], not self._corrections.archive.trouble

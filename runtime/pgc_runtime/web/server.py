@@ -92,8 +92,7 @@ class Preview:
         scrape = Operation("GET /metrics", "", Arguments, MEDIA_TYPE, lambda _: metrics.text())
         self._operations = {"/metrics": {"GET": scrape}}  # by path and method
         for operation in operations_of(site):
-            for path in (PREFIX + operation.path, operation.path):  # the second is from before v1
-                self._operations.setdefault(path, {})[operation.method] = operation
+            self._operations.setdefault(PREFIX + operation.path, {})[operation.method] = operation
         config = uvicorn.Config(
             self._serve,
             interface="asgi3",
@@ -135,7 +134,7 @@ class Preview:
     async def _respond(self, request: Request) -> Response:
         site, path = self._corrections.site, request.scope["path"]
         config, method = site.config, "GET" if request.method == "HEAD" else request.method
-        if path not in self._operations:  # a proxy may or may not have removed its sub-path
+        if path not in (*self._operations, "/healthz"):  # a proxy may have left its sub-path on
             path = path.removeprefix(guard.base_path(config))
         if (method, path) == ("GET", "/healthz"):
             is_stuck = any(x.report().health.stalled for x in site.cameras.values())

@@ -21,8 +21,9 @@ from pgc_runtime.pipeline.observation import Answer, LiveResult, Observation, Re
 from pgc_runtime.pipeline.sharing import is_borrowed
 from pgc_runtime.pipeline.unused import Unused
 from pgc_runtime.sensors.sound import Resampler, log_mel
-from pgc_runtime.web.corrections import NO_STATE, Corrections
+from pgc_runtime.web.corrections import GONE, NO_STATE, Corrections
 from pgc_runtime.web.readiness import readiness
+from pgc_runtime.web.routes import NotFoundError
 
 LIVE_SIDE = 640
 UNUSED_INTERVAL = 3.0  # seconds between looks at the storage folder
@@ -89,9 +90,11 @@ class SiteViews:
         """Return the key of the feed that a user means. Keys outlast names, and come first."""
         latest = [camera.pipeline.latest for camera in self._site.cameras.values()]
         keys = {feed_key(x.camera, y.zone.name): y.zone.key for x in latest for y in x.answers}
-        if not name or name in keys.values():
-            return name
-        return keys.get(feed_key(*name.split("/", 1))) or keys.get(feed_key(name), name)
+        known = {"", *keys.values(), *(x.key for x in self._site.config.cameras)}
+        key = name if name in known else keys.get(feed_key(*name.split("/", 1)))
+        if key is None and (key := keys.get(feed_key(name))) is None:
+            raise NotFoundError(GONE)
+        return key
 
     def examples(self, feed: str, label: str, count: int) -> Values:
         found = self._examples(feed)

@@ -172,7 +172,8 @@ async function refreshList(now) {
     }
   } catch (error) {
     own.state = null;
-    if (own === listing && !cards.length) $("#list-empty").textContent = "The list has not come. Trying again…";
+    if (own === listing && !cards.length) $("#list-empty").textContent =
+      error.status === 404 ? "That camera or zone is gone. Choose another." : "The list has not come. Trying again…";
   } finally {
     Object.assign(own, { isBusy: false, checked: performance.now() });
   }
