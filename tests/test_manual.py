@@ -41,6 +41,15 @@ def test_a_tutorial_runs_each_command_of_the_readme():
     assert [x for x in shown if not any(x == y[: len(x)] for y in taught)] == []
 
 
+def test_the_readme_links_to_every_page():
+    assert [x for x in PAGES[1:] if f"](docs/{x.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    [version] = re.findall(r'^version = "(.*)"', (CHECKOUT / "pyproject.toml").read_text(), re.M)
+    assert re.search("^## (.*)", CHANGELOG.read_text(), re.M)[1] == version
+
+
 def test_the_quick_starts_workflow_gives_the_action_its_own_inputs():
     [workflow] = blocks(CHECKOUT / "docs/quickstart.md", "yaml")
     given = yaml.safe_load(workflow)["jobs"]["parity"]["steps"][-1]["with"]

@@ -142,16 +142,16 @@ def parking_space(state):
 @pytest.mark.full
 def test_states():
     program("ffmpeg")
-    later = []
+    untaught = []
     for state in ("taken", "free"):
         (folder := Path("examples", state)).mkdir(parents=True)
         pictures = parking_space(state)
         third = len(pictures) // 3
-        for index in range(3):
-            Image.fromarray(pictures[index * third]).save(folder / f"{index}.png")
-        later += [pictures[third // 2]] * 12
+        for index in (2, 1, 0):
+            Image.fromarray(pictures.pop(index * third)).save(folder / f"{index}.png")
+        untaught += pictures[:: len(pictures) // 25][:25]
     video = Path("camera.mp4").resolve()
-    write_clip(video, list(enumerate(later)), video_codec="libx264", pixel_format="yuv420p")
+    write_clip(video, list(enumerate(untaught)), video_codec="libx264", pixel_format="yuv420p")
     reader = Reader("states.md", CAMERA_URL=str(video))
     reader.paste("pgc-export")
     assert len(reader.paste("pgc teach").splitlines()) == 1 + 6
