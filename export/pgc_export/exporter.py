@@ -2,9 +2,9 @@
 
 import logging
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from pgc_export.reuse import recall_graphs, remember_graphs, remembered, tool_ve
 from pgc_export.targets import Precision, Target, target_named
 from pgc_export.variety import check_variety
 from pgc_runtime.bundle.files import sha256_of
-from pgc_runtime.bundle.manifest import BATCH_AXIS, Manifest
+from pgc_runtime.bundle.manifest import BATCH_AXIS, MISSED_IN_BF16, Manifest
 from pgc_runtime.inference import parity
 from pgc_runtime.inference.encoder import Encoder
 from pgc_runtime.media import Moment
@@ -48,73 +48,100 @@ def export_bundle(
     target: str = "cpu",
 ) -> Manifest:
     """Write a bundle, or raise and leave `folder` as it was."""
-    declared = target_named(target)
-    if precision not in declared.precisions:
-        choices = " or ".join(declared.precisions)
+    if precision not in (offered := target_named(target).precisions):
+        choices = " or ".join(offered)
         raise InputError(
             f"{precision} is not for the target {target}; use {choices}, or another --target"
         )
     check_destination(folder)
-    backbone = backbone.with_fixed_shapes() if declared.batched else backbone
-    network, lowering = backbone.network, declared.precisions[precision]
-    probes = make_probes(network)
-    moments = read_samples(samples, network) if samples else []
-    calibration = probes + moments[: lowering.samples]
-    if precision == "int8" and not samples:  # most stand-ins are held out, for the gate
-        stand_ins = make_stand_ins(network)
-        probes, calibration = probes + stand_ins, probes + stand_ins[: lowering.samples]
-        lowering = replace(lowering, lower=partial(lowering.lower, is_real=False))
-    recipe = (backbone.graphs_id, precision, target, _digests(calibration))
-    gate = _Gate(backbone, declared, precision, probes, moments, recipe)
-    if samples:
-        check_variety(backbone, samples, *gate.references())
-    with drafting(folder) as draft:
-        graphs = {graph.name: draft / f"{graph.name}.onnx" for graph in network.graphs}
-        if not (backbone.graphs_id and recall_graphs(recipe, graphs) and gate.passes(graphs)):
-            for remarks in _versions(backbone, declared, lowering, calibration, graphs):
-                if gate.passes(graphs):
-                    for remark in remarks:
-                        log.info(remark)
-                    break
-            else:
-                raise gate.miss
-            if backbone.graphs_id:
-                remember_graphs(recipe, graphs)
-        is_batched = declared.batched and all(map(_takes_batches, graphs.values()))
-        files = graphs | {role: draft / f"{role}.safetensors" for role in ("head", "probes")}
-        heads = head_arrays(backbone.heads)
-        files["head"].write_bytes(save({x: np.ascontiguousarray(y) for x, y in heads.items()}))
-        files["probes"].write_bytes(_probe_file(probes, gate.on_probes))
-        manifest = Manifest(
-            backbone.name,
-            backbone.weights_id,
-            target,
-            precision,
-            [label.name for label in backbone.labels],
-            [label.mid for label in backbone.labels],
-            network,
-            {role: seal(path) for role, path in files.items()},
-            gate.figures,
-            tool_versions(),
-            is_batched,
-            multi_label=backbone.multi_label,
-        )
-        publish(draft, manifest, folder)
-    return manifest
+    return Exporter(backbone, samples).write(folder, precision, target)
+
+
+class Exporter:
+    """Writes one model's bundles. They share its samples, its reference outputs and its traces."""
+
+    def __init__(self, backbone: Backbone, samples: Path | None) -> None:
+        self._backbone, self._probes = backbone, make_probes(backbone.network)
+        self._samples = read_samples(samples, backbone.network) if samples else []
+        self._references: dict[object, parity.Views] = {}
+        self._traces: dict[object, Any] = {}
+        if samples:
+            expected = partial(self._expected, backbone)
+            check_variety(
+                backbone, samples, map(expected, self._probes), map(expected, self._samples)
+            )
+
+    def write(self, folder: Path, precision: str, target: str) -> Manifest:
+        declared = target_named(target)
+        backbone = self._backbone.with_fixed_shapes() if declared.batched else self._backbone
+        network, lowering, probes = backbone.network, declared.precisions[precision], self._probes
+        calibration = probes + self._samples[: lowering.samples]
+        if precision == "int8" and not self._samples:  # most stand-ins are held out, for the gate
+            stand_ins = self._stand_ins
+            probes, calibration = probes + stand_ins, probes + stand_ins[: lowering.samples]
+            lowering = replace(lowering, lower=partial(lowering.lower, is_real=False))
+        recipe = (backbone.graphs_id, precision, target, _digests(calibration))
+        expected = partial(self._expected, backbone)
+        gate = _Gate(backbone, declared, precision, probes, self._samples, expected, recipe)
+        varying = [name for name, x in network.inputs.items() if x.varies]
+        style = Style(lowering.kernels, declared.batched, varying, self._traces)
+        with drafting(folder) as draft:
+            graphs = {graph.name: draft / f"{graph.name}.onnx" for graph in network.graphs}
+            if not (backbone.graphs_id and recall_graphs(recipe, graphs) and gate.passes(graphs)):
+                for remarks in _versions(backbone, declared, lowering, style, calibration, graphs):
+                    if gate.passes(graphs):
+                        for remark in remarks:
+                            log.info(remark)
+                        break
+                else:
+                    raise gate.miss
+                if backbone.graphs_id:
+                    remember_graphs(recipe, graphs)
+            is_batched = declared.batched and all(map(_takes_batches, graphs.values()))
+            files = graphs | {role: draft / f"{role}.safetensors" for role in ("head", "probes")}
+            heads = head_arrays(backbone.heads)
+            files["head"].write_bytes(save({x: np.ascontiguousarray(y) for x, y in heads.items()}))
+            files["probes"].write_bytes(_probe_file(probes, gate.on_probes))
+            manifest = Manifest(
+                backbone.name,
+                backbone.weights_id,
+                target,
+                precision,
+                [label.name for label in backbone.labels],
+                [label.mid for label in backbone.labels],
+                network,
+                {role: seal(path) for role, path in files.items()},
+                gate.figures,
+                tool_versions(),
+                is_batched,
+                multi_label=backbone.multi_label,
+            )
+            publish(draft, manifest, folder)
+        return manifest
+
+    @cached_property
+    def _stand_ins(self) -> list[Moment]:
+        return make_stand_ins(self._backbone.network)
+
+    def _expected(self, backbone: Backbone, moment: Moment) -> parity.Views:
+        """Take one of its own moments. Fixed shapes can change how a sound is padded."""
+        key = backbone.network == self._backbone.network, id(moment)
+        if key not in self._references:
+            self._references[key] = reference_views(backbone, moment)
+        return self._references[key]
 
 
 def _versions(
     backbone: Backbone,
     target: Target,
     precision: Precision,
+    style: Style,
     moments: Sequence[Moment],
     paths: Mapping[str, Path],
 ) -> Iterator[list[str]]:
     """Write the graphs again and again, each time more carefully. Yield what to tell the user."""
     network, remarks = backbone.network, {}
     lowered: dict[str, Iterator[Any]] = {}
-    varying = [name for name, recipe in network.inputs.items() if recipe.varies]
-    style = Style(precision.kernels, target.batched, varying)
     moments = moments if precision.samples else moments[:1]
     tensors = [reference_tensors(backbone, x, inputs_only=True) for x in moments]
 
@@ -150,43 +177,47 @@ class _Gate:
         precision: str,
         probes: Sequence[Moment],
         samples: Sequence[Moment],
+        expected: Callable[[Moment], parity.Views],
         recipe: object,
     ) -> None:
         self._backbone, self._precision, self._recipe = backbone, precision, recipe
-        self._open = target.engine
-        self._moments, self._probes = [*probes, *samples], len(probes)
-        self._expected = cache(lambda index: reference_views(backbone, self._moments[index]))
-
-    def references(self) -> tuple[Iterator[parity.Views], Iterator[parity.Views]]:
-        """Return the source's views of the probes and of the samples, computed as they are read."""
-        indices = range(len(self._moments))
-        return map(self._expected, indices[: self._probes]), map(
-            self._expected, indices[self._probes :]
-        )
+        self._open, self._tries = target.engine, target.precisions[precision].bf16
+        self._probes, self._samples, self._expected = probes, samples, expected
 
     def passes(self, graphs: Mapping[str, Path]) -> bool:
-        network, is_exact = self._backbone.network, self._precision == "fp32"
-        encoder = cache(lambda: Encoder(network, self._open(graphs, self._precision), is_exact))
+        first, *others = self._tries
+        if self._passes(graphs, first):
+            return True
+        if not any(self._passes(graphs, bf16) for bf16 in others):
+            return False
+        # A device has only the probes to go by, and would not see a miss on the samples.
+        log.info(f"Its floats will run in fp32, since in bf16 {cause_of(self.miss)}")
+        self.figures = {view: x | {MISSED_IN_BF16: 1.0} for view, x in self.figures.items()}
+        return True
 
-        def compared(indices: range, what: str) -> Iterator[list[parity.Views]]:
-            for index in progress(indices, f"Checking parity on {what}"):
-                moment = self._moments[index]
+    def _passes(self, graphs: Mapping[str, Path], bf16: bool) -> bool:
+        network, is_exact = self._backbone.network, self._precision == "fp32"
+        engine = partial(self._open, graphs, self._precision, bf16=bf16)
+        encoder = cache(lambda: Encoder(network, engine(), is_exact))
+
+        def compared(moments: Sequence[Moment], what: str) -> Iterator[list[parity.Views]]:
+            for moment in progress(moments, f"Checking parity on {what}"):
                 frame = Frame(moment.image, moment.audio, network.sample_rate)
-                yield [self._expected(index), encoder()(frame).features]
+                yield [self._expected(moment), encoder()(frame).features]
 
         def on_probes() -> Floats:
             """Return (probes, 2, the views' widths together)."""
-            pairs = compared(range(self._probes), "probes")
+            pairs = compared(self._probes, "probes")
             return np.array(
                 [[np.hstack([x[v][0] for v in network.views]) for x in y] for y in pairs]
             )
 
         if self._backbone.graphs_id:  # graphs that serve any labels are run on the probes once
-            found = remembered((self._recipe, list(map(sha256_of, graphs.values()))), on_probes)
+            found = remembered((self._recipe, bf16, [*map(sha256_of, graphs.values())]), on_probes)
         else:
             found = on_probes()
         self.on_probes = [parity.Comparison(self._by_view(x), self._by_view(y)) for x, y in found]
-        on_samples = compared(range(self._probes, len(self._moments)), "samples")
+        on_samples = compared(self._samples, "samples")
         return self._holds(self.on_probes) and self._holds(
             self.on_probes + [parity.Comparison(x, y, is_sample=True) for x, y in on_samples]
         )
@@ -206,6 +237,11 @@ class _Gate:
             self.miss = miss
             return False
         return True
+
+
+def cause_of(error: Exception) -> str:
+    """Leave out the remedy that follows it."""
+    return str(error).partition("; ")[0]
 
 
 def _takes_batches(graph: Path) -> bool:

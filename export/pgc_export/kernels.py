@@ -56,6 +56,10 @@ def _biased_gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return runtime_operator(name, [x, torch.tensor([0.0] * x.shape[-1])], x.shape)
 
 
+def _exact_gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    return functional.gelu(x)
+
+
 def _convolution(planes: Tensor, weight: Tensor, *others: Any, **named: Any) -> Tensor:
     """Embed patches by a matrix product, which is several times faster than cuDNN."""
     height, width = weight.shape[2:]
@@ -73,7 +77,7 @@ def standard(_runs: object) -> Substitutes:
 
 def for_static_int8(_runs: object) -> Substitutes:
     """OpenVINO's exact GELU is faster than its approximation, and within 5e-4 of it."""
-    return {functional.gelu: lambda x, approximate="none": functional.gelu(x)}
+    return {functional.gelu: _exact_gelu}
 
 
 def for_cpu(_runs: object) -> Substitutes:

@@ -38,21 +38,28 @@ class TorchGraphs:
             self.run(graph, feeds[0])
         choose = pkgutil.resolve_name(f"pgc_export.{style.kernels}")
         substitutes = choose([partial(self.run, graph, feed) for feed in feeds])
-        method = _Method(self.module, graph.name, substitutes, plain.has_masks).eval()
-        inputs = [torch.tensor(feeds[0][name]) for name in graph.inputs]
-        if style.batched:
-            try:
-                doubled = [torch.cat([x, x]) for x in inputs]  # torch takes a size of one for fixed
-                model = _exported(method, graph, doubled, [{0: BATCH_AXIS} for _ in inputs])
-                if all(x.shape and x.shape[0] == BATCH_AXIS for x in model.graph.inputs):
-                    return model
-            except InputError:
-                pass  # some models are written for a known number of frames, and get one
-        varying = [
-            {x.ndim - 1: "length"} if name in style.varying else {}
-            for name, x in zip(graph.inputs, inputs, strict=True)
-        ]
-        return _exported(method, graph, inputs, varying)
+        used = frozenset(pair for pair in substitutes.items() if pair[0] in plain.called)
+        if (key := (graph.name, style.batched, used)) not in style.traces:
+            method = _Method(self.module, graph.name, substitutes, plain.has_masks).eval()
+            style.traces[key] = _traced(method, graph, feeds[0], style)
+        return style.traces[key].clone()  # which shares the weights
+
+
+def _traced(method: nn.Module, graph: Graph, feed: Feed, style: Style) -> ir.Model:
+    inputs = [torch.tensor(feed[name]) for name in graph.inputs]
+    if style.batched:
+        try:
+            doubled = [torch.cat([x, x]) for x in inputs]  # torch takes a size of one for fixed
+            model = _exported(method, graph, doubled, [{0: BATCH_AXIS} for _ in inputs])
+            if all(x.shape and x.shape[0] == BATCH_AXIS for x in model.graph.inputs):
+                return model
+        except InputError:
+            pass  # some models are written for a known number of frames, and get one
+    varying = [
+        {x.ndim - 1: "length"} if name in style.varying else {}
+        for name, x in zip(graph.inputs, inputs, strict=True)
+    ]
+    return _exported(method, graph, inputs, varying)
 
 
 class _Substituting(TorchFunctionMode):
@@ -61,9 +68,11 @@ class _Substituting(TorchFunctionMode):
     def __init__(self, substitutes: Substitutes, keeps_masks: bool = True) -> None:
         super().__init__()
         self.substitutes, self.keeps_masks, self.has_masks = substitutes, keeps_masks, False
+        self.called: set[Any] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.called.add(func)
         if func is attention:
             args, kwargs = args[:3], dict(zip(ATTENTION_OPTIONS, args[3:], strict=False)) | kwargs
             self.has_masks |= kwargs.get("attn_mask") is not None

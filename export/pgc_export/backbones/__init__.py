@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,6 +33,8 @@ class Style:
     kernels: str  # names the function that chooses substitutes, which only torch modules use
     batched: bool  # for any number of frames at once, if the model allows
     varying: Collection[str]  # the inputs whose last axis may be shorter
+    # Where a source may keep graphs that are slow to make, for the same model's other exports.
+    traces: dict[object, ir.Model] = field(default_factory=dict)
 
 
 class Source(Protocol):

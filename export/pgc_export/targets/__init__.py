@@ -13,7 +13,7 @@ def unchanged(model: Any, _feeds: Sequence[Any]) -> Iterator[Any]:
     yield model
 
 
-def on_the_cpu(graphs: Mapping[str, Path], _precision: str) -> Any:
+def on_the_cpu(graphs: Mapping[str, Path], _precision: str, bf16: bool) -> Any:
     from pgc_runtime.engines.cpu import CpuEngine  # late, as --help imports this file
 
     return CpuEngine(graphs, None)
@@ -26,16 +26,18 @@ class Precision:
     kernels: str  # see Style
     lower: Callable[..., Iterator[Any]] = unchanged
     samples: int = 0  # the most that it measures, besides the probes
+    bf16: Sequence[bool] = (False,)  # for each try at the gate, whether the floats run in bf16
 
 
 @dataclass(frozen=True)
 class Target:
     batched: bool  # whether its engines run batches, in buffers of fixed shapes
     precisions: Mapping[str, Precision]
-    engine: Callable[[Mapping[str, Path], str], Any] = on_the_cpu  # that parity is checked on
+    engine: Callable[..., Any] = on_the_cpu  # that parity is checked on
     check: Callable[[Any], None] = lambda _: (
         None
     )  # refuses an fp32 graph that the engine cannot read
+    find_device: Callable[[], object] = object  # raises if this machine cannot run its bundles
 
 
 def target_named(name: str) -> Target:

@@ -9,6 +9,7 @@ from pgc_export.fp16 import halve
 from pgc_export.graphs import Feed
 from pgc_export.probes import MOST_SAMPLES
 from pgc_export.targets import Precision, Target
+from pgc_runtime.extras import gpu_name
 
 
 def _halved_and_fused(model: ir.Model, feeds: Sequence[Feed]) -> Iterator[ir.Model]:
@@ -26,4 +27,5 @@ TARGET = Target(
         "fp32": Precision("kernels:standard"),
         "fp16": Precision("kernels:for_cuda", _halved_and_fused, MOST_SAMPLES),
     },
+    find_device=gpu_name,
 )

@@ -1,5 +1,6 @@
 """OpenVINO, which reads standard operators and fuses them itself."""
 
+from dataclasses import replace
 from functools import partial
 
 from pgc_export.int8.choice import quantised
@@ -13,9 +14,10 @@ openvino()  # if it is missing, say so before the export and not after it
 TARGET = Target(
     batched=False,
     precisions={
-        **tensorrt.TARGET.precisions,
+        "fp32": tensorrt.TARGET.precisions["fp32"],
+        "fp16": replace(tensorrt.TARGET.precisions["fp16"], bf16=(True, False)),
         "int8": Precision(
-            "kernels:for_static_int8", partial(quantised, linear=StaticLinearLayers), 32
+            "kernels:for_static_int8", partial(quantised, linear=StaticLinearLayers), 32, (True,)
         ),
     },
     engine=partial(OpenVinoEngine, options=Options()),

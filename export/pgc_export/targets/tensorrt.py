@@ -9,6 +9,8 @@ from pgc_export.fp16 import halve
 from pgc_export.graphs import NEWEST_OPSET, OPSET, Feed
 from pgc_export.probes import MOST_SAMPLES
 from pgc_export.targets import Precision, Target
+from pgc_runtime.engines.plans import tensorrt_version
+from pgc_runtime.extras import gpu_name
 
 OLDEST = "TensorRT 10.3"  # JetPack 6's. Newer ones read more, so only its limits are checked.
 MISSING_OPERATORS = {"Col2Im", "Compress", "DFT", "Det", "MaxUnpool", "STFT", "Unique"}
@@ -48,4 +50,5 @@ TARGET = Target(
         "fp16": Precision("kernels:standard", _halved, MOST_SAMPLES),
     },
     check=_check,
+    find_device=lambda: (gpu_name(), tensorrt_version()),
 )

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from pgc_core.head import Head, stored_heads
+from pgc_runtime.bundle.cache import cache_folder, digest
 from pgc_runtime.bundle.external_data import has_external_data
 from pgc_runtime.bundle.manifest import BundleError
-from pgc_runtime.bundle.schema import read_manifest
+from pgc_runtime.bundle.schema import manifest_json, read_manifest
 
 
 def sha256_of(path: Path) -> str:
@@ -50,6 +52,11 @@ class Bundle:
 
     def graph_paths(self) -> dict[str, Path]:
         return {graph.name: self.path(graph.name) for graph in self.manifest.network.graphs}
+
+    def receipt(self, engine: str) -> Path:
+        """Return the file that exists once it has passed parity on the engine of this identity."""
+        setting = [manifest_json(self.manifest), engine, np.__version__, PIL.__version__]
+        return cache_folder("verified") / digest(setting)
 
     def arrays(self, role: str) -> dict[str, NDArray[Any]]:
         try:

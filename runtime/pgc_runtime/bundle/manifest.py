@@ -15,6 +15,7 @@ MANIFEST = "manifest.json"
 PRECISIONS = ("fp32", "fp16", "int8")
 TEXT_BACKBONES = ("clip", "siglip", "clap")
 BATCH_AXIS = "batch"  # the name of every input's first axis, in a batched bundle
+MISSED_IN_BF16 = "missed in bf16"  # among a view's parity figures, as 1, if the export saw it miss
 
 
 class BundleError(InputError):
@@ -115,6 +116,12 @@ class Manifest:
     def precisions(self) -> dict[str, str]:
         """By view."""
         return {x: "fp32" if x in self.fp32_views else self.precision for x in self.network.views}
+
+    @property
+    def allows_bf16(self) -> bool:
+        """Whether a processor may run the graphs' floats in bf16, if that passes its own check."""
+        has_missed = any(MISSED_IN_BF16 in figures for figures in self.parity.values())
+        return "fp32" not in self.precisions.values() and not has_missed
 
     @property
     def has_text_labels(self) -> bool:

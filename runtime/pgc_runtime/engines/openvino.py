@@ -1,9 +1,11 @@
 """OpenVINO, on the CPU or on an Intel GPU."""
 
+import logging
+import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, ClassVar
@@ -13,8 +15,10 @@ from pgc_runtime.bundle.manifest import Graph
 from pgc_runtime.engines.cpu import processor
 from pgc_runtime.engines.onnx_runtime import usable_cores
 from pgc_runtime.engines.options import Options
-from pgc_runtime.extras import DeviceError, require
+from pgc_runtime.extras import DeviceError, ParityError, require
 from pgc_runtime.sensors.sound import Floats
+
+log = logging.getLogger(__name__)
 
 CPU = "CPU"
 TELEMETRY = "openvino_telemetry"
@@ -42,6 +46,10 @@ def shared_core() -> Any:
     return openvino().Core()
 
 
+def has_bf16() -> bool:
+    return "BF16" in shared_core().get_property(CPU, "OPTIMIZATION_CAPABILITIES")
+
+
 class OpenVinoEngine:
     targets = ("openvino", "cpu", "tensorrt")
     addresses = ("", "GPU")
@@ -49,13 +57,16 @@ class OpenVinoEngine:
     # The bindings set up their use of NumPy once in a process, and deadlock if two threads do.
     _first_run: ClassVar[AbstractContextManager[Any]] = Lock()
 
-    def __init__(self, graphs: Mapping[str, Path], precision: str, options: Options) -> None:
+    def __init__(
+        self, graphs: Mapping[str, Path], precision: str, options: Options, bf16: bool = False
+    ) -> None:
+        """With `bf16`, a CPU that has that type runs the floats in it."""
         core, device = shared_core(), options.address.upper() or CPU
         if device == CPU:
-            settings, chip = _cpu_settings(core, precision, options), processor()
+            settings, chip = _cpu_settings(bf16 and has_bf16(), options), processor()
         else:
             settings, chip = _gpu_settings(precision), _gpu_name(core, device)
-        self.identity = f"{openvino().__version__} on {chip} in {settings[PRECISION]}"
+        self.identity = _identity(chip, settings[PRECISION])
         self._models = {
             name: _compiled(core, path, device, settings) for name, path in graphs.items()
         }
@@ -64,7 +75,29 @@ class OpenVinoEngine:
 
     @classmethod
     def open(cls, bundle: Bundle, options: Options) -> "OpenVinoEngine":
-        return cls(bundle.graph_paths(), bundle.manifest.precision, options)
+        """Take bf16 where it passes parity. The answer is remembered, whichever it is."""
+        opened = partial(cls, bundle.graph_paths(), bundle.manifest.precision, options)
+        is_cpu = options.address.upper() in ("", CPU)
+        if not (options.verify and is_cpu and bundle.manifest.allows_bf16 and has_bf16()):
+            return opened()
+        passed = bundle.receipt(_identity(processor(), "bf16"))
+        missed = passed.with_suffix(".missed")
+        if not os.path.exists(missed):  # noqa: PTH110 - Path.exists can raise
+            try:
+                return opened(bf16=True)._checked(bundle, passed, options.verify)
+            except ParityError as miss:
+                log.info(f"It runs in fp32, since in bf16 {str(miss).partition(';')[0]}")
+            with suppress(OSError):  # on a read-only disk it is tried again at each start
+                missed.parent.mkdir(parents=True, exist_ok=True)
+                missed.touch()
+        return opened()
+
+    def _checked(
+        self, bundle: Bundle, receipt: Path, verify: Callable[[Bundle, Any], object]
+    ) -> "OpenVinoEngine":
+        if not os.path.exists(receipt):  # noqa: PTH110
+            verify(bundle, self)
+        return self
 
     def run(self, graph: Graph, inputs: Sequence[Any]) -> Sequence[Any]:
         idle = self._idle[graph.name]
@@ -85,10 +118,13 @@ class OpenVinoEngine:
 PRECISION = "INFERENCE_PRECISION_HINT"  # left alone, it is the lowest that the device has
 
 
-def _cpu_settings(core: Any, precision: str, options: Options) -> dict[str, Any]:
-    has_bf16 = "BF16" in core.get_property(CPU, "OPTIMIZATION_CAPABILITIES")
+def _identity(chip: str, floats: str) -> str:
+    return f"{openvino().__version__} on {chip} in {floats}"
+
+
+def _cpu_settings(bf16: bool, options: Options) -> dict[str, Any]:
     return {
-        PRECISION: "bf16" if precision == "int8" and has_bf16 else "f32",
+        PRECISION: "bf16" if bf16 else "f32",
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "NUM_STREAMS": str(options.callers),
         "INFERENCE_NUM_THREADS": options.callers * (options.threads or usable_cores()),

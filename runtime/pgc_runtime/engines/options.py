@@ -13,5 +13,5 @@ class Options:
     threads: int | None = None  # for one run of a graph; by default every core
     batch: int = 1  # frames to take at once, for an engine that gains from it
     callers: int = 1  # threads that will run graphs side by side
-    # For an engine whose model can change under it, to check each new connection's parity.
+    # Checks parity, for an engine that has a precision to try, or whose model can change under it.
     verify: Callable[[Bundle, Any], object] | None = None
