@@ -33,6 +33,7 @@ def test_a_running_site_takes_examples_at_once(teach, site_file, film, monkeypat
     teach("alone.state", "bell.wav", "--label", "bell")
     teach("alone.state", "frame.png", "--label", "two", "--region", "0.2,0,0.7,1")
     teach("alone.state", "--export", "out")
+    teach(ZONE, "frame.png", "--label", "shut", "--region", "0.55,0,0.45,1")
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")  # which nothing may use
     with Serve(site_file(text), environment={"PGC_PREVIEW_TOKEN": "a secret/+"}) as site:
         site.says("The preview is at")
@@ -45,7 +46,7 @@ def test_a_running_site_takes_examples_at_once(teach, site_file, film, monkeypat
             said = teach(ZONE, "frame.png", "--label", label).stderr
             assert "1 taught, 0 removed, 1 in all, through the running site" in said
         wait_for(lambda: any((x.get("zone"), x["label"]) == ("right", "open") for x in site.lines))
-        failed = teach(ZONE, "broken.png", "--label", "x", "--remove", 2)
+        failed = teach(ZONE, "broken.png", "--label", "x", "--remove", 3)
         assert "cannot read broken.png" in error_line(failed)
         assert "1 removed, 0 in all" in teach(ZONE, "--remove-label", "OPEN").stderr
 
@@ -65,3 +66,12 @@ def test_a_run_with_no_api_has_to_be_stopped(teach, site_file, film):
     with running(site_file(tables(door=film("1")))):
         failed = teach("site-state/door.state", "frame.png", "--label", "open")
     assert "in use by another run, which has no API" in error_line(failed)
+
+
+def test_a_sites_export_has_the_states_that_lie_outside_its_storage(teach, site_file, film):
+    path = site_file(f'{tables(hall=film("1"))}state = "{OWN}"\n')
+    teach(OWN, "frame.png", "--label", "open")
+    assert "1 of 1 examples to first: hall 1" in teach(path, "--export", "first").stderr
+    with running(path):
+        pass
+    assert "1 of 1 examples to second: hall 1" in teach("site-state", "--export", "second").stderr

@@ -94,13 +94,12 @@ class RunningSite:
             for count, (lesson, name) in enumerate(zip(lessons, names, strict=True)):
                 paths = store.paths(name)
                 files = {FIELDS[x.suffix]: base64.b64encode(x.read_bytes()).decode() for x in paths}
-                label, source, kind = lesson.clip.label, lesson.clip.paths[0], kind_of(paths[0])
+                label, path, kind = lesson.clip.label, lesson.clip.paths[0], kind_of(paths[0])
                 try:
-                    self._change("examples", label=label, source=str(source), kind=kind, **files)
+                    self._change("examples", label=label, source=lesson.source, kind=kind, **files)
                 except PgcError as error:
                     raise InputError(
-                        f"after {count} of {len(lessons)} examples, {source} "
-                        f"was not taught: {error}"
+                        f"after {count} of {len(lessons)} examples, {path} was not taught: {error}"
                     ) from error
         done = teaching.summary(lessons, len(removed), len(self._examples()))
         return f"{done}, through the running site"

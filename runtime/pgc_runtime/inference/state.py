@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 SAME_NETWORK = 1e-4  # two exports' features differ by less, relative to their size
 REFUSED = ".refused-"
-HISTORY = "history.sqlite"  # in a storage
+HISTORY, OUTSIDE = "history.sqlite", "outside-states.json"  # in a storage
 SICK_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -113,6 +113,27 @@ def storage_beside(state: Path) -> Path | None:
     return next((x for x in folders for mark in marks if (x / mark).exists()), None)
 
 
+class _Outside(msgspec.Struct):
+    """Leads from a storage to the states that its site file has placed elsewhere."""
+
+    states: list[str]
+    format_version: int = 1
+
+
+def states_outside(storage: Path) -> list[Path]:
+    with suppress(OSError, InputError, msgspec.MsgspecError):
+        return list(map(Path, msgspec.convert(read_json(storage / OUTSIDE, 1), _Outside).states))
+    return []
+
+
+def _link(state: Path, storage: Path) -> None:
+    """Let each be found from the other, where their places do not tell."""
+    if storage_beside(state) != storage:
+        write_json(_owner_path(state), _Owner(str(storage)))
+    if _owner_path(state).exists() and state not in (known := states_outside(storage)):
+        write_json(storage / OUTSIDE, _Outside([*map(str, known), str(state)]))
+
+
 def delete_state(path: Path, storage: Path | None) -> None:
     """Its examples' pictures and sound go with it, unless another state has them too."""
     names = media_names(path) if path.exists() else set()
@@ -154,8 +175,7 @@ class StateFile:
             log.warning(f"The state cannot be saved for now ({error}); running on")
         if storage and storage.folder:
             with suppress(OSError):
-                if storage_beside(self.path) != (folder := storage.folder.resolve()):
-                    write_json(_owner_path(self.path), _Owner(str(folder)))
+                _link(self.path, storage.folder.resolve())
 
     @property
     def is_afresh(self) -> bool:

@@ -1,6 +1,7 @@
 """Examples from files, for `pgc teach`."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -140,12 +141,12 @@ def lessons_of(
     return list(found.values())
 
 
+def marks(example: Example) -> set[object]:
+    """Two examples share one if they are of the same file, or of the same picture and sound."""
+    return {(x, example.is_subject) for x in (_checksum(example.source), example.media) if x}
+
+
 def _teach_in_place(calibration: Calibration, copies: Sequence[CopiedExample]) -> None:
-    """Each takes the place of any earlier example of the same file, or of the same media."""
-
-    def marks(x: Example) -> set[object]:
-        return {(mark, x.is_subject) for mark in (_checksum(x.source), x.media) if mark}
-
     new = {mark for x in copies for mark in marks(x.example)}
     if replaced := [x.number for x in calibration.calibrator.examples if marks(x) & new]:
         calibration.calibrator.forget(replaced)
@@ -247,5 +248,6 @@ def _source(clip: Clip, part: Region) -> str:
 
 
 def _checksum(source: str) -> str:
-    _, mark, digits = source.rpartition(" #")
-    return digits if mark and len(digits) == CHECKSUM_DIGITS else ""
+    """A site adds the id of its still to the source of what was posted to it."""
+    match = re.search(rf" #([0-9a-f]{{{CHECKSUM_DIGITS}}})( #\w+)?$", source)
+    return match[1] if match else ""

@@ -8,14 +8,21 @@ from pathlib import Path
 import msgspec
 
 from pgc_core import Example, InputError, load_calibrator
+from pgc_runtime.config.file import read_site, storage_of
 from pgc_runtime.config.names import digest, slug
-from pgc_runtime.inference.state import REFUSED, storage_beside
+from pgc_runtime.config.schema import WHOLE
+from pgc_runtime.inference.state import REFUSED, states_outside, storage_beside
 from pgc_runtime.media.labelled import EXPORT_FILE, Export, is_folder_name
 from pgc_runtime.pipeline.stored_media import StoredMedia
 from pgc_runtime.pipeline.unused import stored_examples
 from pgc_runtime.progress import progress
 
 log = logging.getLogger(__name__)
+
+
+def is_site(path: Path) -> bool:
+    """Tell a site's storage or file from a state file."""
+    return path.is_dir() or (path.suffix == ".toml" and path.exists())
 
 
 def check_room(folder: Path) -> None:
@@ -25,9 +32,10 @@ def check_room(folder: Path) -> None:
 
 def export_examples(source: Path, folder: Path) -> str:
     """The folder appears whole or not at all. Returns what was done, in words."""
-    if source.is_dir():
-        stored = StoredMedia(source)
-        parts = _states_of(source, stored)
+    if is_whole := is_site(source):
+        storage = source if source.is_dir() else storage_of(source)
+        stored = StoredMedia(storage, [*states_outside(storage), *_named_states(source)])
+        parts = _states_of(storage, stored)
     else:
         stored = StoredMedia(storage_beside(source), [source.resolve()])
         parts = {"": load_calibrator(source).examples}
@@ -40,11 +48,21 @@ def export_examples(source: Path, folder: Path) -> str:
         counts = {name: _write(x, stored, draft, name) for name, x in parts.items()}
         if not (written := sum(counts.values())):
             raise InputError(f"no example in {source} has a stored picture or sound; teach anew")
-        if source.is_dir():
+        if is_whole:
             _describe(draft, Export(states=[name for name, x in counts.items() if x]))
         draft.replace(target)
     each = ", ".join(f"{name} {x}" for name, x in counts.items() if name and x)
     return f"Exported {written} of {count} examples to {folder}" + f": {each}" * bool(each)
+
+
+def _named_states(source: Path) -> list[Path]:
+    """A storage knows only the states that a site of this version has opened."""
+    try:
+        cameras = () if source.is_dir() else read_site(source).cameras
+    except InputError as error:  # such as a password that only the service is given
+        log.warning(f"Exporting only the states that the storage knows of ({error})")
+        return []
+    return [x.state for y in cameras for x in (y.zone(WHOLE), *y.zones.values()) if x.state]
 
 
 def _states_of(storage: Path, stored: StoredMedia) -> dict[str, Sequence[Example]]:

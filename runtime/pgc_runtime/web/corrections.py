@@ -17,6 +17,7 @@ from pgc_runtime.inference.calibration import Calibration
 from pgc_runtime.inference.example_media import ExampleMedia
 from pgc_runtime.inference.examples import CopiedExample, copy_examples, still_id_of, teach_copies
 from pgc_runtime.inference.result import NOTHING, Result
+from pgc_runtime.inference.teaching import marks
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.doubts import Doubts
 from pgc_runtime.outputs.stills import Still, still_of
@@ -103,7 +104,7 @@ class Corrections:
         """Return the example, and a scene's answer for it now. It replaces one of that still.
 
         `raises_events` counts for a new label only. `name` is for the list, in place of the time.
-        `media` are what was posted, which replace an example of the same picture and sound.
+        `media` are what was posted, which replace an example of the same file or content.
         """
         still, label = self.still(still_id), " ".join(label.split())
         key, is_subject = still.caption.feed, still.caption.box is not None
@@ -128,9 +129,9 @@ class Corrections:
                 new = calibration.calibrator.examples[-1]
 
                 def is_replaced(x: Example) -> bool:
-                    has_same_media = bool(media and x.media and x.media == new.media)
+                    is_same = bool(media and marks(x) & marks(new))
                     is_other = x.number != new.number and not is_borrowed(x)
-                    return is_other and (has_same_media or still_id_of(x) == still_id)
+                    return is_other and (is_same or still_id_of(x) == still_id)
 
                 earlier[:] = copy_examples(calibration.calibrator, is_replaced)
                 if earlier:

@@ -64,19 +64,17 @@ def teach(
     from pgc_core import InputError
     from pgc_runtime.bundle.schema import read_manifest
     from pgc_runtime.cli.site_teaching import RunningSite, running_storage
-    from pgc_runtime.config.file import storage_of
     from pgc_runtime.config.region import Region
     from pgc_runtime.inference import teaching
     from pgc_runtime.inference.classifier import Classifier
-    from pgc_runtime.pipeline.example_export import check_room, export_examples
+    from pgc_runtime.pipeline.example_export import check_room, export_examples, is_site
 
     is_change, state = bool(data or remove or remove_label), options["state"]
     if not (is_change or listing or export) or (label is not None and not data):
         raise InputError("give examples to teach, or --list, --export, --remove or --remove-label")
     if not data and not state.exists():
         raise InputError(f"{state} does not exist; check the path")
-    is_site_file = state.suffix == ".toml" and state.exists()
-    if (is_site_file or state.is_dir()) and (is_change or listing):
+    if is_site(state) and (is_change or listing):
         raise InputError(f"{state} is not a state file; name one camera's, such as door.state")
     if export:
         read_manifest(bundle)  # which may be of any network
@@ -100,4 +98,4 @@ def teach(
     if listing:
         click.echo(aligned(teaching.listed(bundle, state), left=4))
     if export:
-        note(export_examples(storage_of(state) if is_site_file else state, export))
+        note(export_examples(state, export))
