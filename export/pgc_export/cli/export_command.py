@@ -1,3 +1,6 @@
+import atexit
+import gc
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from pgc_export.targets import TARGETS
 from pgc_runtime.cli.terminal import aligned, note, plain_errors
 
 CHOICES = ("--target", "--precision")  # that --fastest makes
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.command(context_settings=SETTINGS)
@@ -69,6 +73,7 @@ def export(pair: tuple[Path, Path] | None, fastest: bool, output: Path, **option
     """Export a model as a bundle for `pgc run`, if it gives the model's own answers."""
     from pgc_runtime.inference.parity import describe
 
+    _collect_rarely()
     if pair:
         manifest, example = _paired(pair, output)
     else:
@@ -79,6 +84,13 @@ def export(pair: tuple[Path, Path] | None, fastest: bool, output: Path, **option
     note(describe(manifest.parity, manifest))
     yours = "YOUR_VIDEO" if manifest.network.sees else "YOUR_RECORDING"
     suggest(output, "pgc", "run", output, example or yours)
+
+
+def _collect_rarely() -> None:
+    """Python would search torch's many lasting objects for garbage often, and again at exit."""
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _paired(pair: tuple[Path, Path], output: Path) -> tuple[Any, None]:
