@@ -1,6 +1,7 @@
 """ONNX graphs in memory: edit them, run them and write them."""
 
 import ast
+import copy
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -68,6 +69,15 @@ def layer_name(node: Any) -> str:
     """Name a node as its maker would: after its torch module, if it came from one."""
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
     return scopes[-2].removeprefix("model.") if len(scopes) > 2 else node.name
+
+
+def copy_of(model: ir.Model) -> ir.Model:
+    """Share only the weights. A plain clone shares types too, which setting a dtype changes."""
+    clone = model.clone()
+    for node in clone.graph.all_nodes():
+        for value in node.outputs:
+            value.type = copy.deepcopy(value.type)
+    return clone
 
 
 def tidy(model: ir.Model) -> ir.Model:

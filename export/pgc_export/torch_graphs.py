@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from pgc_core import InputError
 from pgc_export.backbones import Style
-from pgc_export.graphs import LARGEST_GRAPH, OPSET, Feed, tidy
+from pgc_export.graphs import LARGEST_GRAPH, OPSET, Feed, copy_of, tidy
 from pgc_export.kernels import Substitutes, attention
 from pgc_runtime.bundle.manifest import BATCH_AXIS, Graph
 
@@ -42,7 +42,7 @@ class TorchGraphs:
         if (key := (graph.name, style.batched, used)) not in style.traces:
             method = _Method(self.module, graph.name, substitutes, plain.has_masks).eval()
             style.traces[key] = _traced(method, graph, feeds[0], style)
-        return style.traces[key].clone()  # which shares the weights
+        return copy_of(style.traces[key])
 
 
 def _traced(method: nn.Module, graph: Graph, feed: Feed, style: Style) -> ir.Model:

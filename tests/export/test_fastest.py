@@ -123,8 +123,8 @@ def test_the_quickest_that_passes_is_kept(folder_of, backbone_of, samples, tmp_p
     assert invoke(main, "run", bundle, samples).exit_code == 0
 
 
-def test_candidates_share_one_trace_and_one_reference(backbone_of, samples, tmp_path, monkeypatch):
-    calls = []
+def test_candidates_share_a_trace_and_a_reference(backbone_of, samples, tmp_path, monkeypatch):
+    calls, backbone = [], replace(backbone_of("clip"), graphs_id=None)  # so no graph is recalled
 
     def counted(owner, name):
         real = getattr(owner, name)
@@ -132,9 +132,12 @@ def test_candidates_share_one_trace_and_one_reference(backbone_of, samples, tmp_
 
     counted(torch.onnx, "export")
     counted(exporter, "reference_views")
-    shared = exporter.Exporter(backbone_of("clip"), samples)
-    for precision in ("fp16", "fp32"):  # the second would miss if the first had changed the trace
+    shared = exporter.Exporter(backbone, samples)
+    first, *_, again = (
         shared.write(tmp_path / precision, precision, "openvino")
+        for precision in ("fp32", "fp16", "int8", "fp32")
+    )
+    assert again.files == first.files  # none of them has changed the trace
     assert (calls.count("export"), calls.count("reference_views")) == (1, 8 + 3)
 
 
