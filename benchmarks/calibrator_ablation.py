@@ -35,7 +35,7 @@ WITHOUT = {  # options, or a function in place of ours
     "the test of the stream": replaced("safeguards.judge", lambda *_: Verdict(1, 0, 0, 0)),
     "the sensors' views": {"explained": 1 / OFF},
     "the test of the views": {"explained": OFF, "slope_share": OFF},
-    "the test of repeats": {"repeat": OFF},
+    "the test of repeats": {"repeat": OFF, "crowding": OFF},
 }
 
 

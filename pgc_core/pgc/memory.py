@@ -4,8 +4,10 @@ import numpy as np
 
 from pgc_core.arrays import Array, Numbers, to_numpy
 from pgc_core.pgc.frames import KEY_WIDTH, Frames, Heads
+from pgc_core.pgc.options import PgcOptions
 
 FORGOTTEN = 8  # a full memory forgets one frame in so many at once, as that copies the rest
+SAMPLED, UPPER_QUARTILE = 32, 0.75  # for the spacing, which a crowd of one scene must not set
 
 
 class Memory:
@@ -17,6 +19,7 @@ class Memory:
         self.labels = heads.zeros(capacity, classes)  # given that a frame is of some class
         self.none = heads.zeros(capacity, 1)  # the probability that it is not
         self.keys = np.zeros((capacity, KEY_WIDTH + 1), np.float32)  # with their squared lengths
+        self.spacing = np.zeros(())  # as last measured, by the variety of the stream
 
     @property
     def frames(self) -> Frames:
@@ -30,10 +33,32 @@ class Memory:
         self.keys[rows, :-1], self.keys[rows, -1] = keys, np.square(keys).sum(axis=1)
         self.count = rows.stop
 
-    def distance(self, key: Numbers) -> float:
-        """Return the squared distance to the nearest frame."""
-        gaps = self.keys[: self.count] @ np.append(-2 * key, 1).astype(np.float32)
-        return float(gaps.min(initial=np.inf) + key @ key)
+    def admits(self, heads: Heads, frame: Frames, key: Numbers, options: PgcOptions) -> bool:
+        """Refuse a frame whose like is here, so that one noisy scene cannot crowd out the rest.
+
+        One that is nearer to the last than neighbours are to each other is that scene again.
+        """
+        if not self.count:
+            return True
+        gaps = self.keys[: self.count] @ np.append(-2 * key, 1).astype(np.float32) + key @ key
+        if (is_new := bool(gaps.min() >= options.repeat)) and self.spacing:
+            steps = heads.take(self.features, np.array([gaps.argmin(), self.count - 1]))
+            nearest, last = to_numpy(heads.xp.sum((steps - frame.features) ** 2, axis=(0, 2)))
+            return bool(min(nearest / options.crowding, last) >= self.spacing)
+        return is_new
+
+    def measure_spacing(self, heads: Heads) -> float:
+        """Return the squared distance from one of the sparser frames to its nearest neighbour."""
+        xp, frames, rows = (
+            heads.xp,
+            self.frames,
+            np.arange(0, self.count, 1 + self.count // SAMPLED),
+        )
+        sample = xp.matrix_transpose(heads.take(frames.features, rows))
+        gaps = to_numpy(xp.sum(frames.present - 2 * (frames.features @ sample), axis=0))
+        gaps = gaps - gaps[rows, np.arange(len(rows))]
+        gaps[rows, np.arange(len(rows))] = gaps.max()
+        return float(np.quantile(gaps.min(axis=0), UPPER_QUARTILE))
 
     def make_room(self, heads: Heads) -> None:
         """Forget the oldest frames of the commonest labels, so that rare ones stay for months."""

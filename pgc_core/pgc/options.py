@@ -6,7 +6,7 @@ from pgc_core.calibrator import check_number
 from pgc_core.errors import InputError
 
 SHARES = ("switch", "fused_weight", "overlap", "run_discount", "run_doubt")
-WHOLE_NUMBERS = ("capacity", "rank")
+WHOLE_NUMBERS = ("capacity", "rank", "newest")
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ class PgcOptions:
     persistent_weight: float = 4.0
     varied_weight: float = 0.85
     run_doubt: float = 0.46  # the share of that lost in runs, where the next class is often new
-    stand_in: float = 0.3  # the share added for a class that the head has no row for
+    stand_in: float = 0.22  # the share added for a class that the head has no row for
     steady_ridge: float = 0.3  # the share of the spread that is added to the covariance
+    scene_variance: float = 0.02  # of one scene's own frames, which is added too
 
     # The class frequencies
     unseen_frames: float = 0.25  # added to every count
-    bias_variance: float = 0.11  # of the log counts of equally common classes
+    bias_variance: float = 0.05  # of the counts of equally common classes, over their mean
     steady_power: float = 0.55  # to which the frequencies are raised
     varied_power: float = 1.45
     run_discount: float = 0.68  # the share of that lost in runs, where the filter knows better
@@ -71,13 +72,15 @@ class PgcOptions:
     skewness: float = 0.36  # of the logit of a class that comes now and then
     correlation: float = 0.8  # of successive frames' logits, at which they are persistent
     standing_share: float = 0.5  # of the head's answers, at which a class may fill the stream
-    explained: float = 0.8  # the share of the fused logits' variance that sensors must explain
+    explained: float = 4.0  # the odds by which sensors must explain the fused logits' variance
     slope_share: float = 0.3  # of the steepest sensor's slope, at which another counts in full
     loudness: float = 0.7  # of the other sensor's deviation, at which one can contradict it
     fused_weight: float = 0.2  # beside sensors that explain it, whose weight is 1
     repeat: float = 0.02  # the distance within which a frame repeats another
+    crowding: float = 0.2  # the share of the memory's spacing within which a frame adds nothing
     deviations: float = 2.5  # of the best logit below its mean, at which a frame is strange
     outlier: float = 4.0  # the factor from the median length past which a frame is left out
+    newest: int = 128  # frames that give that median
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgc_core.arrays import TINY, Array, identity, probabilities, to_numpy
+from pgc_core.arrays import TINY, WIDEST_GAP, Array, identity, probabilities, to_numpy
 from pgc_core.pgc import safeguards
 from pgc_core.pgc.frames import Heads
 from pgc_core.pgc.likelihood import Parameters, Posterior, between, posterior, shares_of
@@ -62,6 +62,7 @@ class Refit:
         self.variety = variety = many * (1 - standing)
         fit.variety[...], fit.many[...], fit.standing[...] = variety, many, 0
         fit.standing[0, leader] = standing
+        self.memory.spacing[...] = variety and variety * self.memory.measure_spacing(heads)
         fit.power[...] = between(
             1, options.tempering, (1 - variety) * self.sureness(self.memory.count)
         )
@@ -77,19 +78,25 @@ class Refit:
         fit.best_deviations[...] = xp.sqrt(
             self.mean((best - fit.best_logits) ** 2, recent) + RESOLUTION
         )
+        self.fit_frequencies()
 
+    def fit_frequencies(self) -> None:
+        """Fit how often each class comes, and how often none does."""
+        fit, options, xp, variety = self.fit, self.options, self.heads.xp, self.variety
         weights, unseen = (self.usual * self.recency).T, options.unseen_frames
         counts = weights @ self.labels + self.taught.is_taught + unseen
         fit.taught_share[...] = counts @ self.taught.is_taught / xp.sum(counts)
         # The commonest class is made no likelier than the next, or a background would hide events.
-        counts = xp.minimum(counts, xp.sort(counts[0, :])[max(counts.shape[1] - 2, 0)])
-        logs = xp.log(counts / xp.mean(counts))
-        logs += self.taught.is_new * xp.maximum(
-            -logs, heads.zero
-        )  # it would confirm its own rarity
-        real = max(1 - options.bias_variance / (float(xp.var(logs)) + TINY), 0)  # James and Stein
-        varied = options.varied_power * real * (1 - options.run_discount * self.in_runs)
-        fit.log_frequencies[...] = between(options.steady_power, varied, variety) * logs
+        capped = xp.minimum(counts, xp.sort(counts[0, :])[max(counts.shape[1] - 2, 0)])
+        ratios = capped / xp.mean(capped)
+        # A new label would confirm its own rarity.
+        logs = xp.log(xp.maximum(ratios, self.taught.is_new))
+        # As James and Stein do, shrink them by the share of their variance that is mere chance.
+        chance = xp.mean(weights**2 @ self.labels**2) / xp.mean(capped) ** 2 + options.bias_variance
+        real = max(1 - float(chance / (xp.var(ratios) + TINY)), 0)
+        varied = options.varied_power * real * (1 - options.run_discount * self.in_runs) * logs
+        varied += (1 - self.in_runs) * xp.log(counts / capped)  # a background comes in runs
+        fit.log_frequencies[...] = between(options.steady_power * logs, varied, variety)
         none = self.memory.none[: self.memory.count, :]
         # A steady stream always leaves room for a scene that has not come yet.
         room = (1 - variety) * options.least_none * xp.sum(weights)
@@ -116,7 +123,11 @@ class Refit:
         below = xp.minimum(logits - shift, heads.zero)
         variance = xp.abs(self.mean(importance * below * below, weights) / total) + RESOLUTION
         frames = xp.sum(weights) ** 2 / xp.sum(weights * weights)
-        fit.shifts[index, ...] = fit.many * (1 - fit.standing) * self.sureness(frames) * shift
+        shift *= fit.many * self.sureness(frames)
+        # A class that fills the stream is shifted as its rivals are, so it gains nothing on them.
+        scene = self.mean(logits, self.counted[index, ...] * (self.labels @ fit.standing.T))
+        rivals = probabilities(scene - WIDEST_GAP * xp.sign(fit.standing))
+        fit.shifts[index, ...] = between(shift, rivals @ shift.T, fit.standing)
 
         counts = self.labels.T @ self.usual
         weight = 1 - options.overlap * self.sureness(self.mean(counts, counts))
@@ -125,14 +136,23 @@ class Refit:
         scales /= xp.mean(scales)
         fit.scales[index, ...] = scales * between(1, options.head_weight * weight, self.variety)
 
+    def examples(self, index: int) -> Array:
+        """Return (classes, 1): the frames that each class's examples are worth in a view."""
+        worth = between(self.options.steady_frames, self.options.varied_frames, self.variety)
+        return worth * self.taught.counts[index, ...]
+
     def fit_subspace(self, index: int) -> Array:
         """Return a view's (width, rank) principal subspace, by one more power iteration."""
         xp, basis, counted = self.heads.xp, self.fit.basis[index, ...], self.counted[index, ...]
-        rows = self.frames.features[index, ...]
-        points = rows @ basis
-        points = counted * (points - self.mean(points, counted)) / (xp.sum(counted) + TINY)
+        sets = [(self.frames.features[index, ...], counted)]
+        if not self.taught.is_empty:
+            sets.append((self.taught.means[index, ...], self.examples(index)))
         # Where the frames span less, the old basis decides the rest, and rounding does not.
-        return xp.linalg.qr(rows.T @ points + RESOLUTION * basis)[0]
+        power, frames = RESOLUTION * basis, xp.sum(counted) + 1
+        for rows, weights in sets:
+            points = rows @ basis
+            power += rows.T @ (weights * (points - self.mean(points, weights)) / frames)
+        return xp.linalg.qr(power)[0]
 
     def fit_gaussians(self, index: int, basis: Array) -> None:
         """Linear discriminant analysis, with every class's mean at one Mahalanobis distance."""
@@ -144,15 +164,14 @@ class Refit:
         total = points.T @ points / frames
         within = total - (sums / (counts + 1)).T @ sums / frames
 
-        worth = between(options.steady_frames, options.varied_frames, variety)
-        examples = worth * self.taught.counts[index, ...]
+        examples = self.examples(index)
         sums += examples * ((self.taught.means[index, ...] - centre) @ basis)
         counts += examples + TINY
         # In a steady stream, the scene that lasts longest is not the centre: each counts alike.
         origin = self.mean(sums / counts, counts * (counts + options.prior_frames) ** (variety - 1))
         spread = xp.sum(xp.linalg.diagonal(total)) + xp.sum(origin * origin)
         # Within one scene's own variation, no direction is worth following.
-        ridge = (1 - variety) * (options.steady_ridge * spread + options.repeat)
+        ridge = (1 - variety) * (options.steady_ridge * spread + options.scene_variance)
         ridge += spread / (frames + 1) + RESOLUTION
         variances, axes = xp.linalg.eigh(within + ridge * identity(within, rank))
         means, points = (sums / counts - origin) @ axes, (points - origin) @ axes

@@ -73,7 +73,8 @@ def sensor_weights(
     target, slopes = covariance[is_fused][0], np.zeros(heads.views)
     among_sensors = covariance[np.ix_(~is_fused, ~is_fused)]
     slopes[~is_fused] = np.linalg.lstsq(among_sensors, target[~is_fused], rcond=None)[0]
-    explained = ramp(slopes @ target / (target[is_fused][0] + TINY), options.explained)
+    residual = abs(target[is_fused][0] - slopes @ target) + TINY
+    explained = ramp(slopes @ target / residual, options.explained)
     needed = [ramp(x / (slopes.max() + TINY), options.slope_share) for x in slopes]
     agreement = 1 - explained * _conflict(among_sensors, gaps.shape[1], heads.known, options)
     return explained * heads.array(needed)[:, None, None], agreement
@@ -91,10 +92,11 @@ def _conflict(covariance: Numbers, count: int, classes: int, options: PgcOptions
 
 
 def is_usual(heads: Heads, frames: Frames, options: PgcOptions) -> Array:
-    """Return (n, 1): 0 for a frame whose features are out of all proportion, and otherwise 1."""
+    """Return (n, 1): 0 for features out of all proportion to the newest ones, and otherwise 1."""
     xp = heads.xp
     lengths = xp.sum(frames.lengths, axis=0) / (xp.sum(frames.present, axis=0) + TINY)
-    median = xp.sort(lengths[:, 0])[lengths.shape[0] // 2]
+    newest = xp.sort(lengths[max(lengths.shape[0] - options.newest, 0) :, 0])
+    median = newest[newest.shape[0] // 2]
     is_near = (lengths < median * options.outlier) & (median < lengths * options.outlier)
     return xp.astype(is_near, lengths.dtype)
 

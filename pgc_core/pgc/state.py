@@ -48,7 +48,7 @@ class State:
 
     def remember(self, heads: Heads, frame: Frames, labels: Array, none: Array) -> None:
         """Keep the frame that has just moved the scene on, unless its like is in the memory."""
-        if self.memory.distance(self.last_key) >= self.options.repeat:
+        if self.memory.admits(heads, frame, self.last_key, self.options):
             if self.memory.count == self.options.capacity:
                 self.memory.make_room(heads)
             self.memory.add(frame, labels, none, self.last_key[None])

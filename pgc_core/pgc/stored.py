@@ -29,6 +29,7 @@ def entries(state: State) -> dict[str, Entry]:
         "memory.labels": Entry(memory, "labels", count),
         "memory.none": Entry(memory, "none", count),
         "memory.keys": Entry(memory, "keys", count),
+        "memory.spacing": Entry(memory, "spacing"),
         "stream.variety": Entry(fit, "variety"),
         "stream.many": Entry(fit, "many"),
         "stream.standing": Entry(fit, "standing"),

@@ -70,8 +70,10 @@ class Taught:
         centre = xp.sum(self.means, axis=1, keepdims=True) / (classes + TINY)
         centre += is_lone * has_stream * (stream - centre)
         gaps = taught * (self.means - centre)
-        size = xp.sum(gaps * gaps, axis=(1, 2), keepdims=True) / (classes + TINY) + options.noise
-        slopes = xp.matrix_transpose(gaps / size)
+        sizes = xp.sum(gaps * gaps, axis=2, keepdims=True)
+        usual = xp.sum(sizes, axis=1, keepdims=True) / (classes + TINY) + options.noise
+        # All are as steep, or a class whose examples stand out would take frames from the rest.
+        slopes = xp.matrix_transpose(gaps / xp.sqrt(usual * (sizes + options.noise)))
         origin = centre + has_stream * variety * (stream - centre)
 
         # Among many classes, the line between a few says little, and takes frames from the rest.
