@@ -4,18 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL
 from numpy.typing import NDArray
 
 from pgc_core.head import Head
-from pgc_runtime.bundle.cache import cache_folder, digest
 from pgc_runtime.bundle.files import Bundle
 from pgc_runtime.bundle.manifest import Manifest, Network
-from pgc_runtime.bundle.schema import manifest_json
 from pgc_runtime.engines import Engine
 from pgc_runtime.engines.gpu import GpuEngine
 from pgc_runtime.extras import DeviceError
@@ -153,7 +149,7 @@ def verify(bundle: Bundle, engine: Engine) -> Figures:
     remedy = "try another --device, or another version of its engine"
     if manifest.precision != "fp32":
         remedy = f"export with --precision fp32, or {remedy}"
-    receipt = _receipt(bundle, engine)
+    receipt = bundle.receipt(engine.identity)
     with suppress(OSError):  # on a read-only disk the check is simply repeated at each start
         receipt.unlink(missing_ok=True)
     enforce(figures, manifest.precisions, manifest.network, remedy)
@@ -197,10 +193,5 @@ def _probe_comparisons(bundle: Bundle, engine: Engine) -> list[Comparison]:
 
 def verify_once(bundle: Bundle, engine: Engine) -> None:
     """Verify, unless this bundle has already passed on this processor with these libraries."""
-    if not os.path.exists(_receipt(bundle, engine)):  # noqa: PTH110 - Path.exists can raise
+    if not os.path.exists(bundle.receipt(engine.identity)):  # noqa: PTH110 - Path.exists can raise
         verify(bundle, engine)
-
-
-def _receipt(bundle: Bundle, engine: Engine) -> Path:
-    setting = [manifest_json(bundle.manifest), engine.identity, np.__version__, PIL.__version__]
-    return cache_folder("verified") / digest(setting)
