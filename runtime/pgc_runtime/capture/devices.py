@@ -16,6 +16,9 @@ from pgc_runtime.config.secrets import concealed, is_pipeline
 from pgc_runtime.extras import DeviceError, require
 
 CHUNKS_A_SECOND = 40
+# Seconds that the driver keeps while another thread holds the GIL. PortAudio's own "high" latency
+# is 35 ms on an ALSA card, which a small processor overruns.
+SOUND_LATENCY = 0.25
 
 
 class LocalCamera(Source):
@@ -136,7 +139,12 @@ class Microphone(Source):
         rate, channels = round(traits["default_samplerate"]), min(traits["max_input_channels"], 2)
         receive = partial(self._receive, rate)
         return sounddevice.InputStream(
-            rate, rate // CHUNKS_A_SECOND, self._device, channels, callback=receive
+            rate,
+            rate // CHUNKS_A_SECOND,
+            self._device,
+            channels,
+            latency=SOUND_LATENCY,
+            callback=receive,
         )
 
     def _receive(self, rate: int, chunk: Any, frames: int, _clock: Any, flags: Any) -> None:
