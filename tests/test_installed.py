@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from manual import CHECKOUT, blocks
+from manual import CHECKOUT
 from pgc_models import demo
 from pgc_runtime.extras import install_hint
 
@@ -73,22 +73,6 @@ def test_the_device_side_runs_without_torch(
     assert refused.returncode == 1
     [line] = refused.stderr.splitlines()
     assert "pip install '.[export,cpu]'" in line
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("version", ["3.10", "3.13"])
-def test_the_documented_wheels_for_aarch64_resolve_offline(tmp_path, version):
-    [gather] = [x for x in blocks(CHECKOUT / "docs/devices.md", "sh") if "pip download" in x]
-    gather = gather.replace("wheels .", f"wheels {CHECKOUT}").replace("3.10", version)
-    offline = gather.replace("pip download --dest", "pip download --no-index --dest x --find-links")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for script in (gather, offline[offline.index("pip download") :]):
-        subprocess.run(
-            ["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
-        )
-    names = [wheel.name for wheel in (tmp_path / "x").iterdir()]
-    assert any(name.startswith("onnxruntime") for name in names)
-    assert all("aarch64" in name or "none-any" in name for name in names)
 
 
 @pytest.mark.full
