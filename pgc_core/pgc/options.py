@@ -40,7 +40,7 @@ class PgcOptions:
     # The class frequencies
     unseen_frames: float = 0.25  # added to every count
     bias_variance: float = 0.05  # of the counts of equally common classes, over their mean
-    steady_power: float = 0.55  # to which the frequencies are raised
+    steady_power: float = 0.47  # to which the frequencies are raised
     varied_power: float = 1.45
     run_discount: float = 0.68  # the share of that lost in runs, where the filter knows better
     relabelling_power: float = 0.3  # a further one in the E-step, where they confirm themselves
