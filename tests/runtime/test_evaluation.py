@@ -330,6 +330,7 @@ def test_the_suggested_threshold_is_the_lowest_within_the_limit(seed):
     )
     assert alarm.recall == pytest.approx(100 * np.mean(hits & (scores >= alarm.threshold)))
     assert metrics.alarms(hits, scores, [np.ones(5)], allowed=2)[0] is None
+    assert metrics.alarms(hits, scores / 2, [np.full(5, 0.6)], allowed=2)[0] is None
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def alarms(evaluation: Evaluation) -> Chart | None:
             line.set_drawstyle("steps-pre")
         axes.axvline(allowed, color="grey", linestyle=":", label=f"{allowed:g}% limit")
         for name in methods:
-            if alarm := summary.useful_alarm(evaluation, name):
+            if alarm := evaluation.methods[name].suggested_alarm:
                 axes.scatter(
                     alarm.false_alarms, alarm.recall, color=STYLES[name]["color"], zorder=5
                 )

@@ -60,7 +60,7 @@ def alarms(
 ) -> tuple[Alarm | None, list[Alarm]]:
     """Return the lowest threshold within `allowed` percent of false alarms, and the whole curve.
 
-    Of several runs over the background, the worst counts.
+    Of several runs over the background, the worst counts. A threshold that finds nothing is None.
     """
 
     def at(threshold: float) -> Alarm:
@@ -74,7 +74,7 @@ def alarms(
     # Ranks spaced by ratio, since rare false alarms are what matters.
     passed = ranked[np.geomspace(1, len(ranked), CURVE_POINTS).round().astype(int) - 1]
     curve = [at(x) for x in np.unique([0, *np.nextafter(passed, np.inf)])]
-    return at(threshold) if threshold <= 1 else None, curve
+    return alarm if (alarm := at(threshold)).recall else None, curve
 
 
 def background_needed(allowed: float) -> int:

@@ -91,12 +91,6 @@ def view_table(evaluation: Evaluation) -> Table:
     return table + [[name, "0", "absent", ""] for name in evaluation.absent_views]
 
 
-def useful_alarm(evaluation: Evaluation, name: str) -> metrics.Alarm | None:
-    """A threshold at which nothing is found is not offered."""
-    alarm = evaluation.methods[name].suggested_alarm
-    return alarm if alarm and alarm.recall else None
-
-
 def alarm_table(evaluation: Evaluation) -> Table:
     """It is empty where there is too little background."""
     if not evaluation.methods[FROZEN].alarms:
@@ -104,7 +98,7 @@ def alarm_table(evaluation: Evaluation) -> Table:
     limit = f"threshold for {evaluation.settings.false_alarms:g}% false alarms"
     table = [["method", limit, "recall", "false alarms", "at most (95%)"]]
     for name in active_methods(evaluation):
-        if alarm := useful_alarm(evaluation, name):
+        if alarm := evaluation.methods[name].suggested_alarm:
             most = metrics.upper_bound(alarm.false_alarms, evaluation.background_frames)
             shares = [f"{alarm.recall:.1f}%", f"{alarm.false_alarms:.2f}%", f"{most:.2f}%"]
             table.append([name, f"{alarm.threshold:.4f}", *shares])
@@ -127,7 +121,7 @@ def alarm_note(evaluation: Evaluation) -> str:
             f"{needed} frames, a picture or a second each, and there "
             f"{'is' if frames == 1 else 'are'} {frames}."
         )
-    if not useful_alarm(evaluation, name := featured_method(evaluation)):
+    if not evaluation.methods[name := featured_method(evaluation)].suggested_alarm:
         return (
             f"No threshold: within {allowed:g}% false alarms {name} finds nothing, as the "
             "background scores as high as the labelled clips. Teach it the background, or allow "
@@ -140,7 +134,7 @@ def flags(evaluation: Evaluation) -> str:
     """Return what to give `pgc run` for the featured method's threshold, if it has one."""
     name = featured_method(evaluation)
     figures = evaluation.methods[name]
-    if not (alarm := useful_alarm(evaluation, name)):
+    if not (alarm := figures.suggested_alarm):
         return ""
     words = ["--method", name]
     if name == STATE:
