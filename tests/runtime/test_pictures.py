@@ -174,6 +174,22 @@ def test_reading_small_shows_the_model_the_same(tmp_path, pixels, mode, size):
     assert min(small.shape[:2]) <= 36
 
 
+@pytest.mark.parametrize("resample", ["bicubic", "bilinear", "lanczos", "hamming"])
+@pytest.mark.parametrize("form", ["yuv420p", "yuvj420p", "yuv422p", "nv12", "rgb24"])
+@pytest.mark.parametrize(("matrix", "levels"), [(1, 1), (1, 2), (6, 1), (2, 0)])
+def test_a_frame_shrunk_from_its_planes_shows_the_model_the_same(resample, form, matrix, levels):
+    pixels = Pixels((128, 128), (144, 144), True, [0] * 3, [1] * 3, resample)
+    muted = np.asarray(landscape(640, 360)) // 2 + 64  # so that no matrix clips it
+    frame = av.VideoFrame.from_ndarray(muted, format="rgb24").reformat(format=form)
+    if form != "rgb24":
+        frame.colorspace, frame.color_range = matrix, 2 if "j" in form else levels
+    small = upright(frame, None, Fit(pixels))
+    # Straight to RGB at full size, the scaler's quickest code is over a level too dark.
+    whole = upright(frame.reformat(format="rgb24" if form == "rgb24" else "yuv444p"), None)
+    assert small.shape == (144, 256, 3)
+    assert error(pixels.crop(small), pixels.crop(whole)) < 1
+
+
 @pytest.mark.parametrize("keys", ["keyint=20", "keyint=20:open-gop=1", "keyint=20:intra-refresh=1"])
 def test_decoders_that_take_turns_give_the_pictures_of_one(tmp_path, monkeypatch, caplog, keys):
     ground = np.asarray(landscape(700, 64))

@@ -1,6 +1,7 @@
 """FFmpeg's frames as arrays."""
 
 import threading
+from collections import defaultdict
 from fractions import Fraction
 from typing import Any
 
@@ -21,7 +22,9 @@ from pgc_runtime.sensors.picture import Picture
 YCGCO = 8
 # The scaler refuses these matrices of ITU-T H.273, so it is given the nearest that it has.
 NEAREST_MATRIX = {3: 2, **dict.fromkeys(range(10, 18), 9)}
-SHRINKING = int(Interpolation.AREA) | 0x2000  # SWS_FULL_CHR_H_INT, which PyAV 17 does not name
+FULL_CHROMA = 0x2000  # SWS_FULL_CHR_H_INT, which PyAV 17 does not name
+# The scaler has these of Pillow's filters, and like Pillow it widens them when it shrinks.
+FILTERS = {Image.Resampling[x]: Interpolation[x] for x in ("BILINEAR", "BICUBIC", "LANCZOS")}
 
 _of_thread = threading.local()
 
@@ -29,10 +32,11 @@ _of_thread = threading.local()
 def upright(frame: av.VideoFrame, pixel_aspect: Fraction | None, fit: Fit = WHOLE) -> Picture:
     """Return the frame in RGB as a player shows it: turned by its tag, with square pixels."""
     cut = fit.cut(square_size(frame, pixel_aspect), orientation_of(frame))
-    rgb = _rgb(frame, cut.smallest)
     if cut.is_whole:
-        return cut.orientation.upright(rgb)
-    return cut(Image.fromarray(rgb), cut.smallest)
+        return cut.orientation.upright(_rgb(frame, cut.size, Interpolation.BILINEAR))
+    if cut.box == (0, 0, *cut.size) and cut.resample in FILTERS:
+        return cut.orientation.upright(_rgb(frame, cut.target, FILTERS[cut.resample]))
+    return cut(Image.fromarray(_rgb(frame, cut.smallest, Interpolation.AREA)), cut.smallest)
 
 
 def square_size(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Size:
@@ -53,28 +57,31 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
     return Orientation(False, a < 0, d < 0)
 
 
-def _rgb(frame: av.VideoFrame, size: Size) -> Picture:
+def _rgb(frame: av.VideoFrame, size: Size, shrinking: Interpolation) -> Picture:
     options: dict[str, Any] = {"width": size[0], "height": size[1], "threads": 1}
     if size[1] < frame.height:
-        options["interpolation"] = SHRINKING
+        options["interpolation"] = int(shrinking) | FULL_CHROMA
     tags = frame.color_trc, frame.color_primaries
     if frame.colorspace == YCGCO and not frame.format.is_rgb:
         # With one matrix on both sides, the scaler only brings the planes to one size and depth.
         options |= {"src_colorspace": "DEFAULT", "dst_colorspace": "DEFAULT"}
-        planes = _scaled(frame, "yuv444p16le", options)
+        planes = _scaled(frame, "yuv444p16le", options).to_ndarray()
         frame.colorspace = YCGCO  # PyAV 17 leaves it changed
         levels = from_ycgco(np.moveaxis(planes, -1, 0), frame.color_range == ColorRange.JPEG)
         return tone_mapped(levels, *tags) if is_wide(*tags) else (levels >> 8).astype(np.uint8)
     frame.colorspace = NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
     if is_wide(*tags):
-        return tone_mapped(_scaled(frame, "rgb48le", options), *tags)
-    return _scaled(frame, "rgb24", options)
+        return tone_mapped(_scaled(frame, "rgb48le", options).to_ndarray(), *tags)
+    if size[1] < frame.height and frame.format.name == "yuv420p":
+        # In two steps the scaler has vector code for each, and takes half the time.
+        frame = _scaled(frame, "yuv444p", options)
+    return _scaled(frame, "rgb24", options).to_ndarray()
 
 
-def _scaled(frame: av.VideoFrame, form: str, options: dict[str, Any]) -> NDArray[Any]:
-    if not hasattr(_of_thread, "scaler"):  # PyAV 17 would set one up for every frame
-        _of_thread.scaler = VideoReformatter()
-    return _of_thread.scaler.reformat(frame, format=form, **options).to_ndarray()
+def _scaled(frame: av.VideoFrame, form: str, options: dict[str, Any]) -> av.VideoFrame:
+    if not hasattr(_of_thread, "scalers"):  # PyAV 17 would set one up for every frame
+        _of_thread.scalers = defaultdict(VideoReformatter)
+    return _of_thread.scalers[form].reformat(frame, format=form, **options)
 
 
 def channels_of(frame: av.AudioFrame) -> NDArray[Any]:
