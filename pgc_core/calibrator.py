@@ -1,6 +1,5 @@
 """The contract that every method keeps, with the input checks that they share."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -16,7 +15,7 @@ from pgc_core import schema
 from pgc_core.arrays import Array, Numbers, to_numpy
 from pgc_core.errors import InputError, StateError
 from pgc_core.examples import Catalogue, Example
-from pgc_core.head import Head, head_arrays
+from pgc_core.head import Head, digest_of, head_arrays
 from pgc_core.state_file import Snapshot, write_snapshot
 
 FUSED = "fused"
@@ -61,15 +60,15 @@ class Calibrator(ABC, Generic[State]):
     takes_batches: ClassVar[bool] = True  # or else the rows of a step are frames in order
 
     def __init__(self, heads: Mapping[str, Head], options: Any, identity: Identity) -> None:
-        copies = {head: head.copy() for head in set(heads.values())}
+        self._head_id = digest_of(heads)
+        distinct = enumerate(dict.fromkeys(heads.values()))
+        copies = {head: head.shared_copy((self._head_id, place)) for place, head in distinct}
         self.heads = {view: copies[head] for view, head in heads.items()}
         self.views, self.options = tuple(heads), options
         leading = self.heads.get(FUSED, self.heads[self.views[0]])
         self.weight, self.bias = leading.weight, leading.bias
         self.xp, self.device = array_namespace(self.weight), device(self.weight)
         self.dtype, (known, self.width) = self.weight.dtype, self.weight.shape
-        stored = (x.astype("<f4").tobytes() for x in head_arrays(self.heads).values())
-        self._head_id = hashlib.sha256(b"".join(stored)).hexdigest()
         self.model_id = identity.model_id or self._head_id
         self.signature, self._inherited_id = tuple(identity.signature), self.model_id
         labels = tuple(identity.labels) or tuple(f"class {index}" for index in range(known))

@@ -1,8 +1,10 @@
 """A model's last linear layer."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj
@@ -20,11 +22,29 @@ class Head:
         """Map (n, width) features to (n, classes) logits."""
         return rows @ self.weight.T + self.bias
 
-    def copy(self) -> "Head":
-        """By rows, as in a state file, since the layout decides how products round."""
-        xp = array_namespace(self.weight)
-        flat = xp.asarray(xp.reshape(self.weight, (-1,)), copy=True)
-        return Head(xp.reshape(flat, self.weight.shape), xp.asarray(self.bias, copy=True))
+    def shared_copy(self, name: Hashable) -> "Head":
+        """Return one copy for all equal heads of this name, as a site has hundreds of zones.
+
+        It is by rows, as in a state file, since the layout decides how products round.
+        """
+        xp, weight = array_namespace(self.weight), self.weight
+        key = name, type(weight), weight.dtype, weight.shape, str(device(weight))
+        known = _copies.get(key)
+        if known and xp.all(known.weight == weight) and xp.all(known.bias == self.bias):
+            return known
+        flat = xp.asarray(xp.reshape(weight, (-1,)), copy=True)
+        _copies[key] = copy = Head(xp.reshape(flat, weight.shape), xp.asarray(self.bias, copy=True))
+        return copy
+
+
+_copies = WeakValueDictionary[tuple[object, ...], Head]()
+
+
+def digest_of(heads: Mapping[str, Head]) -> str:
+    digest = hashlib.sha256()
+    for array in head_arrays(heads).values():
+        digest.update(np.ascontiguousarray(array, "<f4").data)
+    return digest.hexdigest()
 
 
 def checked_heads(weight: Any, bias: Any, views: Sequence[str]) -> dict[str, Head]:

@@ -24,6 +24,14 @@ def test_equal_streams_give_equal_outputs_and_so_does_a_reset(variant):
     assert_array_equal(played(calibrator, stream), first)
 
 
+def test_calibrators_hold_one_copy_of_equal_heads_and_their_own_of_any_other():
+    weight = small_stream().weight.astype(np.float64)
+    first, second = (create_calibrator(x, weight.copy()) for x in ("pgc", "source"))
+    assert np.shares_memory(first.weight, second.weight)
+    for other in (weight * (1 + 1e-13), weight.astype(np.float32), weight.reshape(2, -1)):
+        assert_array_equal(create_calibrator("pgc", other).weight, other, strict=True)
+
+
 @every_variant
 def test_the_callers_arrays_are_neither_changed_nor_kept(variant):
     stream = small_stream()
