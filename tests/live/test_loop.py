@@ -1,6 +1,7 @@
 """The loop on a file that is replayed in real time."""
 
 import json
+import threading
 import time
 
 import numpy as np
@@ -11,6 +12,7 @@ from clips import error_line, invoke, write_clip
 from pgc_models import demo
 from pgc_runtime import Classifier, EventDetector, Live
 from pgc_runtime.capture import sensors
+from pgc_runtime.capture.moments import Capture
 from pgc_runtime.capture.streams import Stream
 from pgc_runtime.cli.main import main
 from shared_data import shared_path
@@ -40,6 +42,24 @@ def test_a_slow_reader_gets_fresh_pictures_and_a_count_of_what_it_missed(demo_bu
     assert np.diff(numbers).min() > 5
     assert last.dropped_frames == numbers[-1] + 1 - len(numbers)
     assert 8000 < last.lost_samples < 32_000
+
+
+def test_pictures_within_a_hop_do_not_wake_the_loop(demo_bundle, tmp_path):
+    pictures = [(index / 50, np.full((16, 16, 3), index, np.uint8)) for index in range(250)]
+    path, network = write_clip(tmp_path / "a.mkv", pictures), Classifier(demo_bundle).network
+    [source] = sensors.open_sources(network, str(path), None, (640, 480))
+    capture, news = Capture([source], network, None), threading.Event()
+    capture.start(news.set)
+    try:
+        assert news.wait(5)
+        assert capture.take(hop=60)
+        time.sleep(0.2)  # for a call that was under way
+        news.clear()
+        assert not news.wait(0.5)
+        assert capture.take(hop=0).dropped_frames > 5
+        assert news.wait(2)
+    finally:
+        source.stop()
 
 
 def test_a_slow_audio_tower_leaves_pictures_their_turn(demo_bundle, video, monkeypatch):

@@ -43,7 +43,7 @@ class Capture:
         self.microphone = next((SoundSensor(x, x.sound) for x in sources if x.sound), None)
         self.sensors = [x for x in (self.camera, self.microphone) if x]  # that it may have
         self._window_seconds = (network.window_samples or 0) / network.sample_rate
-        self._started, self._taken = time.monotonic(), -math.inf
+        self._started, self._taken, self._hop = time.monotonic(), -math.inf, 0.0
         self._has_new_sound, self._cold_seconds = False, 0.0  # that the last such frame took
 
     @property
@@ -51,8 +51,14 @@ class Capture:
         return time.monotonic() - self._started
 
     def start(self, announce: Callable[[], None]) -> None:
+        """Call `announce` at news that may make a moment due, as each call wakes the loop."""
+
+        def when_due() -> None:
+            if time.monotonic() - self._taken >= self._hop:
+                announce()
+
         for source in self.sources:
-            source.start(announce)
+            source.start(when_due)
 
     def has_ended(self) -> bool:
         """Tell whether a recording is over. Raise if a source is past any retry."""
@@ -67,6 +73,7 @@ class Capture:
     def take(self, hop: float) -> LiveMoment | None:
         """Return the next moment, if one is due and `hop` seconds have passed since the last."""
         now, camera, microphone = time.monotonic(), self.camera, self.microphone
+        self._hop = hop
         if now - self._taken < hop:
             return None
         shot = camera.current(now) if camera else None

@@ -16,7 +16,8 @@ CATCHING_UP = 1.02  # a live stream's speed, so that delay drains away and no cl
 MOST_PACKETS, MOST_BYTES = 4000, 32e6  # read ahead
 FILE_PACKETS = 32  # of each track of a local file, which has no pauses to bridge
 LAG = 0.5  # seconds that a consumer may fall behind before it is sent on to a key frame
-POLL = 0.05  # seconds
+POLL = 0.05  # seconds between looks for room to read ahead
+IDLE = 0.25  # seconds between looks at whether a silent stream is still wanted
 
 
 class Timed(NamedTuple):
@@ -125,7 +126,7 @@ class Pacer(Generic[Item]):
                 if not self._due:
                     if self._has_ended and not self._packets:
                         break
-                    self._changed.wait(min(wait, POLL))
+                    self._changed.wait(min(wait, IDLE))
                     continue
             due, _, packet = self._due.popleft()
             yield packet, now - due
@@ -164,4 +165,6 @@ class Pacer(Generic[Item]):
         except Exception as error:  # raised to the consumer, after what came before it
             self._error = error
         finally:
-            self._has_ended = True
+            with self._changed:
+                self._has_ended = True
+                self._changed.notify()
