@@ -78,7 +78,7 @@ def _rgb(frame: av.VideoFrame, size: Size, shrinking: Interpolation) -> Picture:
     return _scaled(frame, "rgb24", options).to_ndarray()
 
 
-def _scaled(frame: av.VideoFrame, form: str, options: dict[str, Any]) -> av.VideoFrame:
+def _scaled(frame: av.VideoFrame, form: str, options: dict[str, Any]) -> Any:
     if not hasattr(_of_thread, "scalers"):  # PyAV 17 would set one up for every frame
         _of_thread.scalers = defaultdict(VideoReformatter)
     return _of_thread.scalers[form].reformat(frame, format=form, **options)
