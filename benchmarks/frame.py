@@ -34,7 +34,9 @@ def measure(threads: int, rounds: int) -> dict[str, float]:
             ),
         }
 
-    return median_milliseconds(rivals_at("fp32") | rivals_at("int8"), rounds)
+    other = Classifier(material.bundle("full", "int8", "openvino"), threads=threads)
+    on_openvino = {"openvino": lambda i: other.predict(frames[i % 2], sounds[i % 2], 48_000)}
+    return median_milliseconds(rivals_at("fp32") | rivals_at("int8") | on_openvino, rounds)
 
 
 @click.command(help=__doc__)
@@ -56,6 +58,8 @@ def main(threads: int, rounds: int) -> None:
         ]
         for name, milliseconds, ratio in rows:
             print(f"{precision} {name:33}{milliseconds:7.1f} ms  {ratio}")
+    spent, ratio = times["openvino"], times["int8 plain"] / times["openvino"]
+    print(f"int8 {'on OpenVINO, cold':33}{spent:7.1f} ms  {ratio:.2f} times as fast as plain")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ other pixels than the model was trained on.
 
 import statistics
 import warnings
+from pathlib import Path
 
 import click
 import cv2
@@ -26,15 +27,25 @@ NAME = "timm/mobilenetv3_large_100.ra_in1k"
 IN_A_ROW = 10  # frames, so that each rival has its own weights in the cache
 
 
-def plain_onnx(threads: int, interpolation: int):
+def bundle(target: str) -> Path:
+    return material.exported(
+        "mobilenetv3", lambda: load_backbone("timm", NAME, None), "fp32", target
+    )
+
+
+def plain_export() -> Path:
     path = material.FOLDER / "mobilenetv3-plain.onnx"
     if not path.exists():
         warnings.simplefilter("ignore")
         model = timm.create_model(f"hf-hub:{NAME}", pretrained=True, exportable=True)
         onnx_export(model, str(path), batch_size=1)
+    return path
+
+
+def plain_onnx(threads: int, interpolation: int):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(plain_export(), options)
     name = session.get_inputs()[0].name
 
     def classify(picture: np.ndarray):
@@ -51,10 +62,8 @@ def plain_onnx(threads: int, interpolation: int):
 @click.option("--frames", default=300)
 def main(threads: int, frames: int) -> None:
     cv2.setNumThreads(threads)
-    bundle = material.exported(
-        "mobilenetv3", lambda: load_backbone("timm", NAME, None), "fp32", "cpu"
-    )
-    ours, frozen = (Classifier(bundle, method, threads=threads) for method in ("pgc", "source"))
+    ours, frozen = (Classifier(bundle("cpu"), x, threads=threads) for x in ("pgc", "source"))
+    on_openvino = Classifier(bundle("openvino"), threads=threads)
     recipe = timm_recipe(NAME, threads)
     rivals = {
         "timm's recipe": lambda picture: recipe(picture, None),
@@ -62,6 +71,7 @@ def main(threads: int, frames: int) -> None:
         "plain, OpenCV's area resize": plain_onnx(threads, cv2.INTER_AREA),
         "ours, frozen": lambda picture: frozen.step(picture).label,
         "ours": lambda picture: ours.step(picture).label,
+        "ours, on OpenVINO": lambda picture: on_openvino.step(picture).label,
     }
     # Each frame is another part of one large picture, so the calibrator keeps learning.
     rng = np.random.default_rng(0)
