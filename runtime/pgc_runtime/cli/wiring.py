@@ -14,6 +14,7 @@ from pgc_runtime.cli.terminal import note
 from pgc_runtime.config.addresses import Broker
 from pgc_runtime.config.receiver import Receiver
 from pgc_runtime.config.schema import SiteConfig
+from pgc_runtime.inference.state import HISTORY
 from pgc_runtime.limits import MEGABYTE
 from pgc_runtime.outputs.archive import Archive
 from pgc_runtime.outputs.connection import Connection, trust_for
@@ -123,7 +124,7 @@ class Wiring:
                 corrections.archive.resize(budget)
         if new:
             if not corrections:
-                archive = Archive(config.storage and config.storage / "history.sqlite", budget)
+                archive = Archive(config.storage and config.storage / HISTORY, budget)
                 self._corrections = corrections = Corrections(self._site, archive, Doubts())
                 self.put("history", History(archive))
                 self.put("doubts", corrections.doubts)
