@@ -102,6 +102,16 @@ def test_a_zone_brings_its_examples_to_a_group_on_other_cameras(site_file, film)
         assert run.answer("b/z").examples == ()
 
 
+def test_a_zone_can_be_taught_as_soon_as_it_is_drawn(site_file, film):
+    with running(site_file(f"hop = 60\n{tables(lot=film('12'))}")) as run:
+        wait_for(lambda: run.label("lot"))
+        for name, region in {"taken": LEFT, "free": RIGHT}.items():
+            run.zones.draw("lot", name, DrawnZone(region, "scene"), is_new=True)
+            [still] = run.corrections.hold_live(f"lot/{name}")
+            assert still.caption.crop == pytest.approx(region)
+            assert run.corrections.teach(still.caption.id, name, True)[0].label == name
+
+
 def test_all_of_a_wide_zone_is_watched_by_a_model_that_crops(site_file, tmp_path):
     wide = np.zeros((64, 448, 3), np.uint8)
     marked = wide.copy()

@@ -10,9 +10,9 @@ from pgc_runtime.capture.sensors import open_sources
 from pgc_runtime.config.schema import RESOLUTION, CameraConfig
 from pgc_runtime.inference.classifier import Classifier
 from pgc_runtime.pipeline.camera import Pipeline
-from pgc_runtime.pipeline.live_camera import LiveCamera
+from pgc_runtime.pipeline.live_camera import POLL, LiveCamera
 from pgc_runtime.pipeline.observation import LiveResult
-from pgc_runtime.pipeline.worker import POLL, Worker
+from pgc_runtime.pipeline.worker import Worker
 
 log = logging.getLogger(__name__)
 

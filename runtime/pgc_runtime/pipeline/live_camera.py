@@ -15,8 +15,9 @@ from pgc_runtime.extras import DeviceError
 from pgc_runtime.inference.classifier import NoViewError, step_all
 from pgc_runtime.pipeline.camera import Pipeline
 from pgc_runtime.pipeline.observation import Observation, Report
-from pgc_runtime.pipeline.owner import Owner
+from pgc_runtime.pipeline.owner import PATIENCE, Owner
 
+POLL = 0.05  # seconds
 RATE_SPAN = 2.0  # seconds over which the frame rate is counted
 STUCK = 10.0  # seconds in one frame, if frames are not usually slow
 
@@ -101,6 +102,15 @@ class LiveCamera:
         self.emit(self.pipeline.apply(config))
         self.tune_capture()
         self._changed = self._watched = time.monotonic()
+
+    def await_change(self) -> Observation:
+        """Return the latest observation, once a frame has shown the last change. For any thread."""
+        deadline = time.monotonic() + PATIENCE
+        while (latest := self.pipeline.latest).moment and not latest.is_new:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL)
+        return latest
 
     def tune_capture(self) -> None:
         """Give the sources those settings that they can take while they are open."""

@@ -7,9 +7,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 
 from pgc_runtime.capture.moments import LiveMoment
-from pgc_runtime.pipeline.live_camera import LiveCamera, answer_all
-
-POLL = 0.05  # seconds
+from pgc_runtime.pipeline.live_camera import POLL, LiveCamera, answer_all
 
 
 class Worker:

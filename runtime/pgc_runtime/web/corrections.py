@@ -77,7 +77,7 @@ class Corrections:
     def hold_live(self, key: str) -> list[Still]:
         """Return a still of the frame, and one of each subject in it."""
         camera, zone = self.find(key)
-        latest = camera.pipeline.latest
+        latest = camera.pipeline.latest if zone.result else camera.await_change()
         for answer in (x for x in latest.answers if x.zone.name == zone.zone.name):
             if result := answer.result:
                 found = [None, *result.subjects, *result.unnamed]
