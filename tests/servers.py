@@ -34,7 +34,7 @@ def unavailable(reason):
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(PGC.parent)])
     return shutil.which(name, path=path) or unavailable(f"needs the program {name}; see .ci/run")
 
 
