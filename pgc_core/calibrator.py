@@ -60,10 +60,10 @@ class Calibrator(ABC, Generic[State]):
     takes_batches: ClassVar[bool] = True  # or else the rows of a step are frames in order
 
     def __init__(self, heads: Mapping[str, Head], options: Any, identity: Identity) -> None:
-        self._head_id = digest_of(heads)
         distinct = enumerate(dict.fromkeys(heads.values()))
-        copies = {head: head.shared_copy((self._head_id, place)) for place, head in distinct}
+        copies = {head: head.shared_copy(place) for place, head in distinct}
         self.heads = {view: copies[head] for view, head in heads.items()}
+        self._head_id = digest_of(self.heads)
         self.views, self.options = tuple(heads), options
         leading = self.heads.get(FUSED, self.heads[self.views[0]])
         self.weight, self.bias = leading.weight, leading.bias

@@ -1,7 +1,7 @@
 """A model's last linear layer."""
 
 import hashlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,19 +22,17 @@ class Head:
         """Map (n, width) features to (n, classes) logits."""
         return rows @ self.weight.T + self.bias
 
-    def shared_copy(self, name: Hashable) -> "Head":
-        """Return one copy for all equal heads of this name, as a site has hundreds of zones.
+    def shared_copy(self, place: int) -> "Head":
+        """Return one copy for all equal heads at this place in a model, as zones can be hundreds.
 
         It is by rows, as in a state file, since the layout decides how products round.
         """
         xp, weight = array_namespace(self.weight), self.weight
-        key = name, type(weight), weight.dtype, weight.shape, str(device(weight))
-        known = _copies.get(key)
-        if known and xp.all(known.weight == weight) and xp.all(known.bias == self.bias):
-            return known
         flat = xp.asarray(xp.reshape(weight, (-1,)), copy=True)
-        _copies[key] = copy = Head(xp.reshape(flat, weight.shape), xp.asarray(self.bias, copy=True))
-        return copy
+        copy = Head(xp.reshape(flat, weight.shape), xp.asarray(self.bias, copy=True))
+        kind = type(weight), weight.dtype, weight.shape, str(device(weight))
+        known = _copies.setdefault((place, digest_of({"": copy}), *kind), copy)
+        return known if xp.all(known.weight == weight) and xp.all(known.bias == self.bias) else copy
 
 
 _copies = WeakValueDictionary[tuple[object, ...], Head]()
