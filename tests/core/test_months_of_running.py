@@ -139,7 +139,7 @@ def test_a_sensor_that_is_sure_of_something_else_does_no_harm(order, rng):
     pair = Stream.load(shared_path("data/streams/pair-clean.npz"))[:1200]
     heard, seen = rng.permutation(pair.views["audio"]), pair.views["video"]
     deaf = replace(pair, views={"fused": heard + seen, "audio": heard, "video": seen})
-    assert gain(streams.ORDERS[order](deaf, rng)) > -WORST_HARM
+    assert gain(streams.ORDERS[order](deaf, rng)) >= -HARM
 
 
 @pytest.mark.parametrize("view", ["audio", "video"])
