@@ -18,7 +18,10 @@ from pgc_runtime.cli.main import main
 from shared_data import shared_path
 
 
-def test_a_replay_gives_every_view_and_learns_only_from_whole_windows(demo_bundle, video, scene):
+def test_a_replay_gives_every_view_and_learns_only_from_whole_windows(
+    demo_bundle, video, scene, monkeypatch
+):
+    monkeypatch.setattr(sensors, "SHORTEST_SOUND", 0.25)  # as if the model's window were long
     classifier, statuses = Classifier(demo_bundle, "adapgc"), []
     results = list(Live(classifier, video, audio_hop=1, on_status=statuses.append))
     assert 3.5 < results[-1].time < 6
@@ -29,6 +32,15 @@ def test_a_replay_gives_every_view_and_learns_only_from_whole_windows(demo_bundl
     whole = [x for x in heard if len(x.sound) == 15_600]
     assert classifier.calibrator.state.counts.sum() == pytest.approx(len(whole))
     assert 3 <= len({id(x.sound) for x in whole}) <= 4
+
+
+@pytest.mark.parametrize(("zeros", "level"), [(1500, 1e-3), (3000, 1e-3), (5000, 1e-2)])
+def test_a_microphone_that_opens_on_room_noise_hears_no_word(demo_bundle, tmp_path, zeros, level):
+    """A sound card starts with zeros. Between those and padding, noise looks like a short word."""
+    noise = np.random.default_rng(0).normal(0, level, 24_000)
+    write_clip(path := tmp_path / "room.wav", [], [(0, np.pad(noise, (zeros, 0))[None])])
+    results = list(Live(Classifier(demo_bundle), microphone=path, audio_hop=0.1))
+    assert max(x.score for x in results) < 0.8
 
 
 def test_a_slow_reader_gets_fresh_pictures_and_a_count_of_what_it_missed(demo_bundle, tmp_path):

@@ -22,7 +22,8 @@ from pgc_runtime.media.hardware import SOFTWARE, HardwareDecoder
 from pgc_runtime.sensors.novelty import same
 from pgc_runtime.sensors.sound import Floats
 
-SHORTEST_SOUND = 0.25  # seconds; less says nothing
+# Seconds that a window must hold unless it is full. Less noise, once padded, can pass for a word.
+SHORTEST_SOUND = 2.0
 PATIENCE = 0.25  # seconds that a late sensor is awaited before a frame goes ahead without it
 
 
@@ -126,6 +127,7 @@ class SoundSensor(Sensor):
         self.buffer = buffer
         self.heard: Window | None = None
         self._unheard = 0
+        self._received: int | None = None  # when it last listened
 
     @property
     def lost(self) -> int:
@@ -135,6 +137,10 @@ class SoundSensor(Sensor):
         """Take a window into `heard` after `period` seconds of sound, and say if there is one."""
         sound, last, rate = self.buffer, self.heard, self.buffer.sample_rate
         arrival, received = sound.arrival, sound.received
+        if self._received is not None:  # count what left the ring while inference was stalled
+            allowed = self._length + round(longest_hop * rate)
+            self._unheard += max(received - self._received - allowed, 0)
+        self._received = received
         if arrival - self.source.sound_varied > FROZEN:
             self.refuse(self.source.sound_varied, "it gives only digital silence")
             self.heard = None
@@ -147,8 +153,6 @@ class SoundSensor(Sensor):
         has_just_filled = last and sound.full and len(last.samples) < self._length
         if last and new < period * rate and not has_just_filled:
             return False
-        # What passed through the ring while inference was stalled.
-        self._unheard += max(new - self._length - round(longest_hop * rate), 0)
         samples = sound.window()
         span = min(new or period * rate, len(samples)) / rate
         self.heard = Window(samples, arrival, received, span)
