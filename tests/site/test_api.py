@@ -108,6 +108,7 @@ def api(demo_bundle, colours, film, folder):
     with Serve(folder / "site.toml") as run:
         client = Client(run)
         wait_for(lambda: client.ask("events", feed="door")["items"])
+        wait_for(lambda: run.post("hold-live", feed="door")["has_sound"])  # once its window is full
         yield client
         assert run.end() == 0
     assert "Traceback" not in "".join(run.notes)

@@ -72,6 +72,7 @@ def test_a_cameras_sound_is_computed_once_and_raises_nothing_in_its_zones(site_f
     text = tables(door=film("1", is_heard=True)) + f"reuse = false\n{zones}"
     with running(site_file(text), count) as run:
         pipeline, tally = run.pipeline, run.tally
+        wait_for(lambda: graphs["audio_tower"])  # once its window is full
         tally.await_results("door", count=10)
         whole, *parts = (x.result.views for x in pipeline("door").latest.answers)
     assert (whole, parts) == (("fused", "audio", "video"), [("video",)] * 3)
