@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from contextlib import closing
 from datetime import datetime
 
@@ -49,12 +50,19 @@ def places(page):
 
 
 def double_tap(page, control, between=lambda: None):
+    """The touches are 150 ms apart by the screen's clock, however late the page hears of them."""
     control.scroll_into_view_if_needed()
-    box = control.bounding_box()
-    point = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.touchscreen.tap(*point)
+    box, session = control.bounding_box(), page.context.new_cdp_session(page)
+    point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+    def tap(timestamp):
+        for kind, points in ("touchStart", [point]), ("touchEnd", []):
+            touch = {"type": kind, "touchPoints": points, "timestamp": timestamp}
+            session.send("Input.dispatchTouchEvent", touch)
+
+    tap(start := time.time())
     between()
-    page.touchscreen.tap(*point)
+    tap(start + 0.15)
 
 
 def slow_down(page):
@@ -80,7 +88,6 @@ def test_new_events_wait_behind_a_button_and_a_dialog_names_its_event(page, run,
         dialog.locator(".choices button").first.evaluate(
             "x => x.style.cssText = 'position: fixed; inset: 0; z-index: 1'"
         )
-        page.evaluate("noteChange()")
 
     double_tap(page, card.get_by_role("button", name="Teach"), put_a_label_under_the_finger)
     expect(dialog.locator("h2")).to_have_text(f"Event: {label}")
@@ -116,7 +123,13 @@ def test_the_whole_past_can_be_reached_by_date_and_filters_outlast_a_reload(page
     expect(cards.first).to_contain_text(re.compile(r"12:30:00\sPM.*to 12:32:29\sPM.*2 min 29 s"))
     expect(page.get_by_label("Camera", exact=True)).to_have_value("shed")
     expect(page.locator("#fresh")).to_have_text("Show 999+ later")
-    double_tap(page, page.get_by_role("button", name="Show more"))
+
+    # A slow phone hears of the second tap long after it has put a picture under the finger.
+    def be_slow_to_draw():
+        expect(cards).to_have_count(31)
+        page.wait_for_timeout(1000)
+
+    double_tap(page, page.get_by_role("button", name="Show more"), be_slow_to_draw)
     expect(cards).to_have_count(31)
     expect(page.locator("#more")).to_be_hidden()
     expect(cards.nth(24).get_by_role("button").first).to_be_focused()

@@ -163,7 +163,8 @@ const controlOf = event => event.target.closest("label, button, a, summary") ?? 
 function isStray(event) {
   if (!event.detail || !lastTap || controlOf(event) === lastTap.control) return false;
   const { clientX: x, clientY: y } = event, { left, right, top, bottom } = lastTap.box;
-  return performance.now() - lastTap.time < DOUBLE_TAP && Math.hypot(x - lastTap.x, y - lastTap.y) < FINGER
+  // By when the finger touched, since a busy page may hear of it much later.
+  return event.timeStamp - lastTap.time < DOUBLE_TAP && Math.hypot(x - lastTap.x, y - lastTap.y) < FINGER
     && x > left && x < right && y > top && y < bottom;
 }
 
