@@ -5,8 +5,10 @@ import shutil
 import socket
 import struct
 import subprocess
+import threading
 import time
 from contextlib import closing
+from http.server import SimpleHTTPRequestHandler
 from itertools import count, islice
 
 import numpy as np
@@ -129,6 +131,25 @@ def test_a_brokers_certificate_is_named_and_can_be_trusted(tmp_path, caplog):
             Connection(addresses.Broker.at("mqtt://127.0.0.1"), "", own.fingerprint)
         wait_for(lambda: len(messages) == 2)
         assert messages == [("site/events", "a" * 300_000), ("site/availability", "offline")]
+
+
+@pytest.mark.parametrize("form", ["mpegts", "fmp4"])
+def test_an_hls_camera_comes_back_after_its_server_has_failed(classifier, video, tmp_path, form):
+    def answer(request):
+        asked.append(request.path[:3])
+        if "/a2" in asked and not is_mended.is_set():  # the last segment, and then the playlist
+            return request.send_error(404)
+        SimpleHTTPRequestHandler.do_GET(request)
+
+    live_form = ["-hls_segment_type", form, "-hls_time", "0.8", "-hls_flags", "omit_endlist"]
+    write_playlist(video, tmp_path, "-t", "2.4", *live_form)
+    asked, is_mended = [], threading.Event()
+    with web_server(tmp_path, answer=answer) as url, Live(classifier, f"{url}/a.m3u8") as live:
+        [source] = live.capture.sources
+        wait_for(lambda: source.faults)
+        last = source.pictures.newest
+        is_mended.set()
+        wait_for(lambda: source.pictures.newest.number > last.number)
 
 
 def test_a_server_that_refuses_tcp(classifier, video, scene, tmp_path):

@@ -36,6 +36,8 @@ def opened(url: Url, trust: Trust, refusals: int) -> Iterator[InputContainer]:
     # For the TLS that FFmpeg meets by itself, as after a redirect.
     authorities = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
     options = {"analyzeduration": "500000", "tls_verify": "1", "ca_file": authorities}
+    # With a connection that it keeps, FFmpeg 9.1 aborts the process when an HLS server fails.
+    options["http_persistent"] = "0"
     if url.scheme not in INSIDE_TLS:
         with _open(url, refusals, options) as container:
             yield container
