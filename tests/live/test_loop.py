@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from itertools import count
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from pgc_runtime.capture import sensors
 from pgc_runtime.capture.moments import Capture
 from pgc_runtime.capture.streams import Stream
 from pgc_runtime.cli.main import main
+from pgc_runtime.media.timeline import Timeline
 from shared_data import shared_path
 
 
@@ -54,6 +56,19 @@ def test_a_slow_reader_gets_fresh_pictures_and_a_count_of_what_it_missed(demo_bu
     assert np.diff(numbers).min() > 5
     assert last.dropped_frames == numbers[-1] + 1 - len(numbers)
     assert 8000 < last.lost_samples < 32_000
+
+
+def test_pictures_that_a_late_decoder_skips_are_counted(demo_bundle, tmp_path, monkeypatch):
+    def decode_late(timeline, packet):
+        time.sleep(1.0 * (next(decoded) == 10))
+        return decode(timeline, packet)
+
+    decode, decoded = Timeline.decode, count()
+    monkeypatch.setattr(Timeline, "decode", decode_late)
+    pictures = [(index / 50, np.full((16, 16, 3), index, np.uint8)) for index in range(100)]
+    results = list(Live(Classifier(demo_bundle), write_clip(tmp_path / "a.mkv", pictures)))
+    assert next(decoded) < 80
+    assert results[-1].dropped_frames == int(results[-1].picture[0, 0, 0]) + 1 - len(results)
 
 
 def test_pictures_within_a_hop_do_not_wake_the_loop(demo_bundle, tmp_path):

@@ -101,11 +101,17 @@ class PictureSlot:
 
     def __init__(self) -> None:
         self.newest: Shot | None = None
+        self._count = 0
+
+    def skip(self, count: int) -> None:
+        """Number pictures that were never decoded, so that they count as dropped."""
+        self._count += count
 
     def put(self, develop: Callable[[], Picture], delay: float = 0.0) -> None:
         last, now = self.newest, time.monotonic()
+        self._count += 1
         if last is None:
-            self.newest = Shot(1, now, 0.0, develop, delay)
+            self.newest = Shot(self._count, now, 0.0, develop, delay)
         else:  # one long pause, as on reconnecting, is not a slow camera
             pause = min(now - last.arrival, 2 * last.interval + 1)
-            self.newest = Shot(last.number + 1, now, (last.interval + pause) / 2, develop, delay)
+            self.newest = Shot(self._count, now, (last.interval + pause) / 2, develop, delay)

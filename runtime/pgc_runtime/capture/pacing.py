@@ -99,7 +99,7 @@ class Pacer(Generic[Item]):
 
     Each comes with its delay. A consumer that cannot keep up skips to the newest key frame, so it
     is never behind by much more than the time between two of those. `on_due` still gets each
-    packet, with the time at which it was due.
+    packet, with the time at which it was due, and `on_skip` gets the number that are passed over.
     """
 
     def __init__(
@@ -108,8 +108,10 @@ class Pacer(Generic[Item]):
         schedule: Schedule,
         is_wanted: Callable[[], bool],
         on_due: Callable[[Item, float], None] | None = None,
+        on_skip: Callable[[int], None] | None = None,
     ) -> None:
-        self._schedule, self._is_wanted, self._on_due = schedule, is_wanted, on_due
+        self._schedule, self._is_wanted = schedule, is_wanted
+        self._on_due, self._on_skip = on_due, on_skip
         self._packets: dict[int, tuple[Timed, Item]] = {}
         self._due: deque[tuple[float, Timed, Item]] = deque()  # and since when
         self._changed = threading.Condition()
@@ -143,7 +145,10 @@ class Pacer(Generic[Item]):
             if self._on_due:
                 self._on_due(packet, now + wait)
             if timed.is_key_frame and self._due and now - self._due[0][0] > LAG:
-                self._due = deque(x for x in self._due if x[1].track != timed.track)
+                kept = deque(x for x in self._due if x[1].track != timed.track)
+                if self._on_skip:
+                    self._on_skip(len(self._due) - len(kept))
+                self._due = kept
             self._due.append((now + wait, timed, packet))
         return 0.0
 

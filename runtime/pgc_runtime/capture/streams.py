@@ -122,7 +122,8 @@ class Stream(Source):
         may_be_live = bool(self._url) and not (is_indexed or container.format.name in SEGMENTED)
         timed = self._timed(timeline, schedule, may_be_live)
         keep = self.packets.begin(timeline.streams, self.quarter_turns) if self.packets else None
-        with closing(Pacer(timed, schedule, self._is_wanted, keep)) as packets:
+        skip = self.pictures.skip if self.pictures else None
+        with closing(Pacer(timed, schedule, self._is_wanted, keep, skip)) as packets:
             for packet, delay in packets:
                 self.usual_pause = schedule.pause
                 self._hand_over(timeline.decode(packet), delay)
