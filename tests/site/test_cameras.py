@@ -172,7 +172,8 @@ def test_a_lost_model_is_reported_and_retried_and_teaches_nothing(
     monkeypatch.setattr(site_module, "RETRY", 0.05)
     caplog.set_level("INFO")
     is_lost.set()
-    path = site_file(tables(near=film("1"), far=film("2")) + 'device = "far"\nmethod = "adapgc"')
+    remote = 'device = "far"\nmethod = "adapgc"\nreuse = false'  # so that each frame asks the model
+    path = site_file(tables(near=film("1"), far=film("2")) + remote)
     with running(path) as run:
         pipeline, tally, site = run.pipeline, run.tally, run.site
         tally.await_results("near")
